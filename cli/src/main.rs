@@ -1,0 +1,3 @@
+//! midge.
+
+fn main() {}
