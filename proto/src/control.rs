@@ -1,0 +1,64 @@
+//! The operations that every side shares.
+
+use bytes::BufMut;
+
+use crate::ParseError;
+use crate::encode;
+use crate::line::{self, Line};
+
+/// An operation that is the same on client, server and route streams.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Control<'a> {
+    /// `CONNECT {json}`: see [`Connect`](crate::Connect).
+    Connect(&'a [u8]),
+    /// `INFO {json}`: see [`Info`](crate::Info).
+    Info(&'a [u8]),
+    /// `PING`
+    Ping,
+    /// `PONG`
+    Pong,
+    /// `+OK`
+    Ok,
+    /// `-ERR 'text'`, without the quotes.
+    Err(&'a [u8]),
+}
+
+impl<'a> Control<'a> {
+    pub(crate) fn parse(line: &Line<'a>) -> Result<Self, ParseError> {
+        // These verbs need no blank after them: `CONNECT{}` is in use.
+        let after = |verb: &[u8]| {
+            let (start, rest) = line.text().split_at_checked(verb.len())?;
+            start.eq_ignore_ascii_case(verb).then(|| line::trim(rest))
+        };
+        if after(b"PING").is_some() {
+            Ok(Self::Ping)
+        } else if after(b"PONG").is_some() {
+            Ok(Self::Pong)
+        } else if after(b"+OK").is_some() {
+            Ok(Self::Ok)
+        } else if let Some(json) = after(b"CONNECT") {
+            Ok(Self::Connect(json))
+        } else if let Some(json) = after(b"INFO") {
+            Ok(Self::Info(json))
+        } else if let Some(text) = after(b"-ERR") {
+            let unquoted = text.strip_prefix(b"'").and_then(|text| text.strip_suffix(b"'"));
+            Ok(Self::Err(unquoted.unwrap_or(text)))
+        } else {
+            Err(ParseError::UnknownOperation)
+        }
+    }
+}
+
+impl encode::Encode for Control<'_> {
+    fn encode_head(&self, out: &mut impl BufMut) -> Option<&[u8]> {
+        match self {
+            Self::Connect(json) => encode::text_line(out, b"CONNECT ", json, b""),
+            Self::Info(json) => encode::text_line(out, b"INFO ", json, b""),
+            Self::Ping => out.put_slice(b"PING\r\n"),
+            Self::Pong => out.put_slice(b"PONG\r\n"),
+            Self::Ok => out.put_slice(b"+OK\r\n"),
+            Self::Err(text) => encode::error(out, text),
+        }
+        None
+    }
+}

@@ -1,0 +1,73 @@
+//! The [`Encode`] trait, and the pieces that all three sides write alike.
+
+use bytes::BufMut;
+
+pub(crate) const CRLF: &[u8] = b"\r\n";
+
+/// An operation that can be written to the wire.
+pub trait Encode {
+    /// Writes the frame up to its payload and returns that payload, if the frame has one.
+    /// The caller then owes the payload and a CRLF, and is free to send them without a copy.
+    fn encode_head(&self, out: &mut impl BufMut) -> Option<&[u8]>;
+
+    /// Writes the whole frame.
+    #[inline(always)]
+    fn encode(&self, out: &mut impl BufMut) {
+        if let Some(payload) = self.encode_head(out) {
+            out.put_slice(payload);
+            out.put_slice(CRLF);
+        }
+    }
+
+    /// The whole frame in a new buffer.
+    fn to_vec(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.encode(&mut out);
+        out
+    }
+}
+
+#[inline(always)]
+pub(crate) fn argument(out: &mut impl BufMut, word: &[u8]) {
+    out.put_slice(b" ");
+    out.put_slice(word);
+}
+
+/// Writes a space and `value`. Copies of a fixed length spare the common sizes a `memcpy` call.
+#[inline(always)]
+pub(crate) fn number(out: &mut impl BufMut, value: u64) {
+    let digit = |place: u64| b'0' + (value / place % 10) as u8;
+    match value {
+        0..10 => out.put_slice(&[b' ', digit(1)]),
+        10..100 => out.put_slice(&[b' ', digit(10), digit(1)]),
+        100..1000 => out.put_slice(&[b' ', digit(100), digit(10), digit(1)]),
+        _ => argument(out, itoa::Buffer::new().format(value).as_bytes()),
+    }
+}
+
+/// Writes `verb` and those of `arguments` that are present, as one line.
+pub(crate) fn line(out: &mut impl BufMut, verb: &[u8], arguments: &[Option<&[u8]>]) {
+    out.put_slice(verb);
+    for word in arguments.iter().flatten() {
+        argument(out, word);
+    }
+    out.put_slice(CRLF);
+}
+
+/// Writes free text, with any line break in it blanked so that it stays one line.
+pub(crate) fn text_line(out: &mut impl BufMut, before: &[u8], text: &[u8], after: &[u8]) {
+    out.put_slice(before);
+    let mut start = 0;
+    for line_break in memchr::memchr2_iter(b'\r', b'\n', text) {
+        out.put_slice(&text[start..line_break]);
+        out.put_slice(b" ");
+        start = line_break + 1;
+    }
+    out.put_slice(&text[start..]);
+    out.put_slice(after);
+    out.put_slice(CRLF);
+}
+
+pub(crate) fn error(out: &mut impl BufMut, text: &[u8]) {
+    text_line(out, b"-ERR '", text, b"'");
+}

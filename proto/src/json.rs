@@ -1,0 +1,228 @@
+//! The JSON documents of `INFO` and `CONNECT`, for client ports and routes.
+
+use std::fmt;
+
+use bytes::BufMut;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::{Control, Encode};
+
+/// A password or token. `Debug` hides it, and it has no `Display`.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    /// The text, for the code that has to check or send it.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl<T: Into<String>> From<T> for Secret {
+    fn from(text: T) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[REDACTED]")
+    }
+}
+
+/// The JSON of an `INFO` or `CONNECT` is malformed, or a field has the wrong type.
+///
+/// It gives the position only, since the text may hold a secret.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("invalid JSON at byte {column}")]
+pub struct JsonError {
+    column: usize,
+}
+
+/// Declares a document. Null reads as absent, and fields at their default are not written
+/// unless marked `always`.
+macro_rules! document {
+    (
+        $(#[$doc:meta])* $name:ident as $verb:ident {
+            always { $($(#[$always_doc:meta])* $always:ident: $always_type:ty,)* }
+            $($(#[$field_doc:meta])* $field:ident: $type:ty,)*
+        }
+    ) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct $name {
+            $(
+                $(#[$always_doc])*
+                #[serde(deserialize_with = "null_as_default")]
+                pub $always: $always_type,
+            )*
+            $(
+                $(#[$field_doc])*
+                #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+                pub $field: $type,
+            )*
+        }
+
+        impl $name {
+            /// Reads the JSON of the operation. Unknown fields are ignored.
+            pub fn parse(json: &[u8]) -> Result<Self, JsonError> {
+                // serde would also fill a struct from an array.
+                if !json.trim_ascii_start().starts_with(b"{") {
+                    return Err(JsonError { column: 1 });
+                }
+                serde_json::from_str(&String::from_utf8_lossy(json))
+                    .map_err(|error| JsonError { column: error.column() })
+            }
+        }
+
+        impl Encode for $name {
+            fn encode_head(&self, out: &mut impl BufMut) -> Option<&[u8]> {
+                let mut json = Vec::with_capacity(512);
+                serde_json::to_writer(&mut json, self).expect("plain fields always serialise");
+                Control::$verb(&json).encode(out);
+                None
+            }
+        }
+    };
+}
+
+document! {
+    /// What a server says about itself, to a client or to a peer.
+    Info as Info {
+        always {
+            /// New at every start.
+            server_id: String,
+            /// The configured name, else the id.
+            server_name: String,
+            /// The nats-server release whose protocol is spoken, as `x.y.z`.
+            version: String,
+            /// To clients, 1 if no-echo works. On routes, 2 or more for the 2.x dialect.
+            proto: i32,
+            /// The runtime's version. Some clients insist on the field.
+            go: String,
+            /// The listener's host, as configured or advertised.
+            host: String,
+            /// The listener's port.
+            port: u16,
+            /// Whether messages may have headers.
+            headers: bool,
+            /// The largest message accepted, headers included.
+            max_payload: usize,
+        }
+        /// midge's own version.
+        midge_version: Option<String>,
+        /// The server's number for this connection.
+        client_id: Option<u64>,
+        /// The client's address as the server sees it.
+        client_ip: Option<String>,
+        /// CONNECT must carry credentials.
+        auth_required: bool,
+        /// The text that an NKey must sign.
+        nonce: Option<String>,
+        /// The connection must use TLS.
+        tls_required: bool,
+        /// The TLS handshake needs a client certificate.
+        tls_verify: bool,
+        /// The connection may use TLS.
+        tls_available: bool,
+        /// The server has JetStream.
+        jetstream: bool,
+        /// The cluster's name.
+        cluster: Option<String>,
+        /// The name was made up, and yields to a configured one.
+        cluster_dynamic: bool,
+        /// `host:port` of client listeners: to a client the cluster's, to a peer the sender's.
+        connect_urls: Vec<String>,
+        /// The same for WebSocket listeners.
+        ws_connect_urls: Vec<String>,
+        /// The server is in lame duck mode and will close this connection.
+        ldm: bool,
+        /// This INFO follows the first PONG and describes the authenticated connection.
+        connect_info: bool,
+        /// The account that the connection is in.
+        remote_account: Option<String>,
+        /// Routes: the URL at which to dial the node.
+        ip: Option<String>,
+        /// Routes: the interest that the node announces.
+        import: Option<SubjectRules>,
+        /// Routes: the interest that the node accepts.
+        export: Option<SubjectRules>,
+        /// Routes: the connection is meant for this account alone.
+        route_account: Option<String>,
+        /// Routes: the dialects that a midge node speaks; 1 is gnatsd's and 2 is nats-server's.
+        route_dialects: Vec<u8>,
+    }
+}
+
+document! {
+    /// How a client or a dialling peer opens a connection.
+    ///
+    /// An absent `verbose`, `pedantic` or `echo` means **true**.
+    Connect as Connect {
+        always {}
+        /// Acknowledge each accepted operation with `+OK`.
+        verbose: Option<bool>,
+        /// Report publishes on subjects that are not literal.
+        pedantic: Option<bool>,
+        /// Deliver this connection's publishes to its own subscriptions.
+        echo: Option<bool>,
+        /// The sender understands headers.
+        headers: Option<bool>,
+        /// Answer a request that nobody hears with status 503.
+        no_responders: Option<bool>,
+        /// 1 accepts further INFOs.
+        protocol: Option<i64>,
+        /// The sender insists on TLS.
+        tls_required: bool,
+        /// A client's name for monitoring; a peer's server id.
+        name: Option<String>,
+        /// The client library's language. Peers leave it out.
+        lang: Option<String>,
+        /// The client library's version.
+        version: Option<String>,
+        /// The token.
+        auth_token: Option<Secret>,
+        /// The user name.
+        user: Option<String>,
+        /// The password.
+        pass: Option<Secret>,
+        /// The public NKey.
+        nkey: Option<String>,
+        /// The signature of INFO's nonce, in base64.
+        sig: Option<Secret>,
+        /// The user JWT of a credentials file.
+        jwt: Option<Secret>,
+        /// Obsolete: servers refuse a connection that names its own account.
+        account: Option<String>,
+        /// Obsolete, like `account`.
+        new_account: bool,
+        /// Routes: the dialler's cluster name.
+        cluster: Option<String>,
+        /// Routes: that name was made up.
+        cluster_dynamic: bool,
+    }
+}
+
+/// Subjects allowed and denied, as a route's INFO lists them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SubjectRules {
+    /// If not empty, only these filters are allowed.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub allow: Vec<String>,
+    /// These filters are denied, whatever `allow` says.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub deny: Vec<String>,
+}
+
+fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

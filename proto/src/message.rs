@@ -1,0 +1,54 @@
+//! A message, as every side's operations carry it.
+
+use bytes::BufMut;
+
+use crate::Subject;
+use crate::encode::{self, CRLF};
+
+/// A borrowed message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Message<'a> {
+    /// Where it was published.
+    pub subject: Subject<&'a [u8]>,
+    /// Where answers should go.
+    pub reply: Option<Subject<&'a [u8]>>,
+    /// The raw header block, which [`Headers`](crate::Headers) reads.
+    pub headers: Option<&'a [u8]>,
+    /// The body.
+    pub payload: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    /// A message with no reply subject and no headers.
+    #[inline]
+    pub fn new(subject: Subject<&'a [u8]>, payload: &'a [u8]) -> Self {
+        Self { subject, reply: None, headers: None, payload }
+    }
+
+    /// Headers plus payload: what `max_payload` limits.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.headers.map_or(0, <[u8]>::len) + self.payload.len()
+    }
+
+    /// Writes ` [reply]`.
+    #[inline(always)]
+    pub(crate) fn encode_reply(&self, out: &mut impl BufMut) {
+        if let Some(reply) = self.reply {
+            encode::argument(out, reply.0);
+        }
+    }
+
+    /// Writes ` [header size] size`, the line end and the headers.
+    #[inline(always)]
+    pub(crate) fn encode_sizes_and_headers(&self, out: &mut impl BufMut) {
+        if let Some(headers) = self.headers {
+            encode::number(out, headers.len() as u64);
+        }
+        encode::number(out, self.size() as u64);
+        out.put_slice(CRLF);
+        if let Some(headers) = self.headers {
+            out.put_slice(headers);
+        }
+    }
+}

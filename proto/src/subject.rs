@@ -1,0 +1,278 @@
+//! The words of a control line, as types that prove they cannot break its framing.
+//!
+//! Each type is generic over its storage: the parser yields `Subject<&[u8]>`, and
+//! `to_storage` turns that into an owned value without checking it again.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
+
+/// Why bytes are not a [`Word`], [`Subject`] or [`Filter`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum SubjectError {
+    /// There are no bytes.
+    #[error("it is empty")]
+    Empty,
+    /// A space, tab, CR or LF would end the word on the wire.
+    #[error("it contains white space")]
+    Separator,
+    /// A leading, trailing or doubled dot.
+    #[error("it has an empty token")]
+    EmptyToken,
+    /// `>` is followed by more tokens.
+    #[error("`>` is not its last token")]
+    MisplacedTail,
+}
+
+macro_rules! text_type {
+    ($(#[$doc:meta])* $name:ident, $check:path) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy)]
+        pub struct $name<B = Box<[u8]>>(pub(crate) B);
+
+        impl<B: AsRef<[u8]>> $name<B> {
+            /// Checks `bytes` and keeps them.
+            pub fn new(bytes: B) -> Result<Self, SubjectError> {
+                $check(bytes.as_ref()).map(|()| Self(bytes))
+            }
+
+            /// The bytes as they go on the wire.
+            #[inline]
+            pub fn as_bytes(&self) -> &[u8] {
+                self.0.as_ref()
+            }
+
+            /// A borrowed view, as operations hold it.
+            #[inline]
+            pub fn borrowed(&self) -> $name<&[u8]> {
+                $name(self.0.as_ref())
+            }
+
+            /// A copy in storage of the caller's choice, such as `Box<[u8]>`.
+            #[inline]
+            pub fn to_storage<'a, S: From<&'a [u8]>>(&'a self) -> $name<S> {
+                $name(self.as_bytes().into())
+            }
+        }
+
+        impl<'a> $name<&'a [u8]> {
+            /// Checks borrowed text or bytes.
+            pub fn parse(text: &'a (impl AsRef<[u8]> + ?Sized)) -> Result<Self, SubjectError> {
+                Self::new(text.as_ref())
+            }
+
+            /// The bytes, for as long as their source lives.
+            #[inline]
+            pub fn into_bytes(self) -> &'a [u8] {
+                self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = SubjectError;
+
+            fn from_str(text: &str) -> Result<Self, SubjectError> {
+                Self::new(text.as_bytes().into())
+            }
+        }
+
+        impl<A: AsRef<[u8]>, B: AsRef<[u8]>> PartialEq<$name<B>> for $name<A> {
+            #[inline]
+            fn eq(&self, other: &$name<B>) -> bool {
+                self.as_bytes() == other.as_bytes()
+            }
+        }
+
+        impl<B: AsRef<[u8]>> Eq for $name<B> {}
+
+        impl<B: AsRef<[u8]>> Hash for $name<B> {
+            fn hash<H: Hasher>(&self, state: &mut H) {
+                self.as_bytes().hash(state);
+            }
+        }
+
+        /// Safe for logs and terminals: see [`Escaped`].
+        impl<B: AsRef<[u8]>> fmt::Display for $name<B> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                Escaped(self.as_bytes()).fmt(f)
+            }
+        }
+
+        impl<B: AsRef<[u8]>> fmt::Debug for $name<B> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "\"{self}\"")
+            }
+        }
+    };
+}
+
+text_type!(
+    /// A sid, queue name or account name: any bytes but white space.
+    Word,
+    check_word
+);
+
+text_type!(
+    /// The subject or reply subject of a message.
+    ///
+    /// This is as lax as the protocol: servers route `a.*` as ordinary tokens and drop `a..b`
+    /// silently. [`Subject::is_literal`] is the strict test.
+    Subject,
+    check_word
+);
+
+text_type!(
+    /// A subscription's subject: no empty token, and `>` only at the end.
+    ///
+    /// ```
+    /// use midge_proto::{Filter, Subject};
+    ///
+    /// let filter = Filter::parse("orders.*.paid")?;
+    /// assert!(filter.matches(Subject::parse("orders.17.paid")?));
+    /// assert!(Filter::parse("orders.>.paid").is_err());
+    /// # Ok::<(), midge_proto::SubjectError>(())
+    /// ```
+    Filter,
+    check_filter
+);
+
+fn tokens(bytes: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
+    bytes.split(|&byte| byte == b'.')
+}
+
+fn is_wildcard(token: &[u8]) -> bool {
+    matches!(token, b"*" | b">")
+}
+
+fn check_word(bytes: &[u8]) -> Result<(), SubjectError> {
+    // No early exit, so that the loop is vectorised.
+    let is_separator = |byte| matches!(byte, b' ' | b'\t' | b'\r' | b'\n');
+    if bytes.is_empty() {
+        Err(SubjectError::Empty)
+    } else if bytes.iter().fold(false, |found, &byte| found | is_separator(byte)) {
+        Err(SubjectError::Separator)
+    } else {
+        Ok(())
+    }
+}
+
+fn check_tokens(bytes: &[u8]) -> Result<(), SubjectError> {
+    let mut previous: &[u8] = b"";
+    for token in tokens(bytes) {
+        if token.is_empty() {
+            return Err(SubjectError::EmptyToken);
+        } else if previous == b">" {
+            return Err(SubjectError::MisplacedTail);
+        }
+        previous = token;
+    }
+    Ok(())
+}
+
+fn check_filter(bytes: &[u8]) -> Result<(), SubjectError> {
+    check_word(bytes).and_then(|()| check_tokens(bytes))
+}
+
+impl<B: AsRef<[u8]>> Subject<B> {
+    /// The parts between dots.
+    pub fn tokens(&self) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
+        tokens(self.as_bytes())
+    }
+
+    /// Whether no token is empty or a wildcard, as a pedantic server demands.
+    pub fn is_literal(&self) -> bool {
+        self.tokens().all(|token| !token.is_empty() && !is_wildcard(token))
+    }
+
+    /// Reads the subject of a `SUB` as a filter.
+    pub fn into_filter(self) -> Result<Filter<B>, SubjectError> {
+        check_tokens(self.as_bytes()).map(|()| Filter(self.0))
+    }
+}
+
+impl<B: AsRef<[u8]>> Filter<B> {
+    /// The parts between dots.
+    pub fn tokens(&self) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
+        tokens(self.as_bytes())
+    }
+
+    /// Whether it has no wildcard, and so matches one subject only.
+    pub fn is_literal(&self) -> bool {
+        !self.tokens().any(is_wildcard)
+    }
+
+    /// The same bytes, as `SUB` carries them.
+    pub fn as_subject(&self) -> Subject<&[u8]> {
+        Subject(self.as_bytes())
+    }
+
+    /// Whether a message on `subject` reaches this filter.
+    pub fn matches(&self, subject: Subject<&[u8]>) -> bool {
+        self.accepts(subject.as_bytes(), |token| !token.is_empty())
+    }
+
+    /// Whether this filter matches every subject that `other` does.
+    pub fn covers(&self, other: Filter<&[u8]>) -> bool {
+        let is_tail = |filter: &[u8]| tokens(filter).next_back() == Some(b">");
+        // `*` may stand for any token of `other` but its `>`.
+        let tail_is_covered = !is_tail(other.0) || is_tail(self.as_bytes());
+        tail_is_covered && self.accepts(other.0, |_| true)
+    }
+
+    fn accepts(&self, subject: &[u8], is_token: impl Fn(&[u8]) -> bool) -> bool {
+        let mut given = tokens(subject);
+        for wanted in self.tokens() {
+            match (wanted, given.next().filter(|token| is_token(token))) {
+                (_, None) => return false,
+                (b">", Some(_)) => return given.all(is_token),
+                (wanted, Some(token)) if wanted != b"*" && wanted != token => return false,
+                _ => {}
+            }
+        }
+        given.next().is_none()
+    }
+
+    /// The filter for exactly the subjects that both match, if there are any.
+    pub fn intersection(&self, other: Filter<&[u8]>) -> Option<Filter> {
+        let (mut ours, mut theirs) = (self.tokens(), other.tokens());
+        let mut common: Vec<&[u8]> = Vec::new();
+        loop {
+            match (ours.next(), theirs.next()) {
+                (None, None) => break,
+                (Some(b">"), Some(token)) => {
+                    break common.extend([token].into_iter().chain(theirs));
+                }
+                (Some(token), Some(b">")) => break common.extend([token].into_iter().chain(ours)),
+                (Some(b"*"), Some(token)) | (Some(token), Some(b"*")) => common.push(token),
+                (Some(one), Some(other)) if one == other => common.push(one),
+                _ => return None,
+            }
+        }
+        Some(Filter(common.join(&b'.').into()))
+    }
+}
+
+/// Displays a peer's bytes as the inside of a quoted string.
+///
+/// `"` and `\` take a backslash; control characters and invalid UTF-8 become `\xNN`.
+#[derive(Debug, Clone, Copy)]
+pub struct Escaped<'a>(pub &'a [u8]);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hex = |f: &mut fmt::Formatter<'_>, bytes: &[u8]| {
+            bytes.iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))
+        };
+        for chunk in self.0.utf8_chunks() {
+            for c in chunk.valid().chars() {
+                match c {
+                    '"' | '\\' => write!(f, "\\{c}")?,
+                    c if c.is_control() => hex(f, c.encode_utf8(&mut [0; 4]).as_bytes())?,
+                    c => write!(f, "{c}")?,
+                }
+            }
+            hex(f, chunk.invalid())?;
+        }
+        Ok(())
+    }
+}
