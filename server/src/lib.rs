@@ -1,1 +1,3 @@
 //! midge.
+
+pub mod config;

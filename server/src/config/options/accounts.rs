@@ -1,0 +1,124 @@
+//! Accounts: separate subject spaces, and what passes between them.
+
+use std::time::Duration;
+
+use midge_proto::Filter;
+
+use crate::config::{Mapping, Transform};
+
+/// The account of everybody who is in no other.
+pub const GLOBAL_ACCOUNT: &str = "$G";
+/// The system account, unless another is named.
+pub const DEFAULT_SYSTEM_ACCOUNT: &str = "$SYS";
+
+/// One subject space. Its users are in [`Authorization::users`](super::Authorization::users).
+#[derive(Debug, Clone, PartialEq)]
+pub struct Account {
+    /// One subject token, without wildcards.
+    pub name: String,
+    /// Limits beside the node's own.
+    pub limits: AccountLimits,
+    /// Rewrites of the subjects that its clients publish on. The first that matches applies.
+    pub mappings: Vec<Mapping>,
+    /// What it offers. Imports have been checked against these; only monitoring needs them.
+    pub exports: Vec<Export>,
+    /// Messages of other accounts that its subscribers get.
+    pub stream_imports: Vec<StreamImport>,
+    /// Services of other accounts that its clients may call.
+    pub service_imports: Vec<ServiceImport>,
+}
+
+impl Account {
+    /// An account that shares nothing and has no limits.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            limits: AccountLimits::default(),
+            mappings: Vec::new(),
+            exports: Vec::new(),
+            stream_imports: Vec::new(),
+            service_imports: Vec::new(),
+        }
+    }
+}
+
+/// An account's limits; `None` leaves only the node's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct AccountLimits {
+    /// Clients in the whole cluster.
+    pub max_connections: Option<usize>,
+    /// Subscriptions of one connection.
+    pub max_subscriptions: Option<usize>,
+    /// Bytes of headers and payload in one message.
+    pub max_payload: Option<usize>,
+}
+
+/// Subjects that other accounts may import.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Export {
+    /// What is offered.
+    pub subject: Filter,
+    /// Whether messages flow out or requests flow in.
+    pub kind: ExportKind,
+    /// The only accounts that may import it; `None` is any.
+    pub accounts: Option<Vec<String>>,
+    /// The token, counted from 1, that must be the importer's name.
+    pub account_token_position: Option<usize>,
+}
+
+/// Which way the messages of an [`Export`] go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ExportKind {
+    /// To the importers.
+    Stream,
+    /// From the importers, who get responses back.
+    Service(Responses),
+}
+
+/// What a service may send back for one request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Responses {
+    /// How many responses pass.
+    pub kind: ResponseType,
+    /// How long the way back stays open.
+    pub threshold: Duration,
+}
+
+impl Default for Responses {
+    fn default() -> Self {
+        Self { kind: ResponseType::Singleton, threshold: Duration::from_secs(120) }
+    }
+}
+
+/// How many responses to one request pass back to the caller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ResponseType {
+    /// The first.
+    Singleton,
+    /// All, up to and including the first empty one.
+    Streamed,
+    /// The same as `Streamed`, but for its name in monitoring.
+    Chunked,
+}
+
+/// Messages of another account that reach the importer's subscribers.
+#[derive(Debug, Clone, PartialEq)]
+pub struct StreamImport {
+    /// The exporter.
+    pub from: String,
+    /// From the exporter's subjects (its `source`) to the importer's (its `target`).
+    pub transform: Transform,
+}
+
+/// Subjects on which the importer's messages also go to another account, as requests.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ServiceImport {
+    /// The exporter.
+    pub to: String,
+    /// From the importer's subjects (its `source`) to the exporter's (its `target`).
+    pub transform: Transform,
+    /// What the export lets the service send back.
+    pub responses: Responses,
+    /// Whether `Nats-Request-Info` tells the service who the caller is.
+    pub share: bool,
+}

@@ -1,0 +1,218 @@
+//! The settings of a node, as plain data.
+//!
+//! Everything here is resolved: defaults are filled in, certificates are read, and imports are
+//! matched with their exports. Nothing here knows how files or flags spell a setting.
+
+mod accounts;
+mod auth;
+mod cluster;
+mod logging;
+mod tls;
+mod websocket;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use accounts::{
+    Account, AccountLimits, DEFAULT_SYSTEM_ACCOUNT, Export, ExportKind, GLOBAL_ACCOUNT,
+    ResponseType, Responses, ServiceImport, StreamImport,
+};
+pub use auth::{
+    AllowResponses, Authorization, ConnectionTypes, Credentials, Permissions, Proof, Rule, Rules,
+    User,
+};
+pub use cluster::{Cluster, Dialect, RoutePermissions, RouteUrl};
+pub use logging::{LogFormat, Logging};
+pub use tls::{HandshakeFirst, Identity, Tls, TlsVersion};
+pub use websocket::WebSocket;
+
+use super::Mapping;
+
+pub(super) const LOOPBACK: &str = "127.0.0.1";
+
+/// All the settings of a node. The default is an open node on `127.0.0.1:4222`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Options {
+    /// The name or IP address that the client listener binds; IPv6 has no brackets.
+    pub host: String,
+    /// The client port; 0 takes any free one.
+    pub port: u16,
+    /// The address given to clients in place of the real one; port 0 stands for the real port.
+    pub client_advertise: Option<Address>,
+    /// The node's name; without one it goes by its id.
+    pub server_name: Option<String>,
+    /// Lower-case labels by which system requests select nodes.
+    pub tags: Vec<String>,
+    /// Free-form facts that monitoring shows.
+    pub metadata: BTreeMap<String, String>,
+
+    /// Client sockets held at once; 0 admits nobody.
+    pub max_connections: usize,
+    /// Bytes of headers and payload in one message.
+    pub max_payload: usize,
+    /// Bytes of arguments in one control line.
+    pub max_control_line: usize,
+    /// Bytes queued for one connection before it is cut.
+    pub max_pending: usize,
+    /// Bytes queued for all connections; `None` is a quarter of the memory the process may use.
+    pub max_total_pending: Option<usize>,
+    /// Subscriptions of one connection.
+    pub max_subscriptions: Option<usize>,
+    /// Tokens in the subject of a subscription.
+    pub max_subscription_tokens: Option<usize>,
+    /// Whether clients may use headers.
+    pub headers: bool,
+
+    /// How long a client may be quiet before it is pinged.
+    pub ping_interval: Duration,
+    /// Unanswered pings after which a client is stale.
+    pub ping_max: u32,
+    /// How long a receiver may take over its backlog.
+    pub write_deadline: Duration,
+    /// How long lame duck mode may last in all.
+    pub lame_duck_duration: Duration,
+    /// How long lame duck mode serves as usual before it closes clients.
+    pub lame_duck_grace_period: Duration,
+
+    /// Threads that do I/O; by default one for each core.
+    pub workers: NonZeroUsize,
+    /// Whether a thread polls briefly before it sleeps, which shortens round trips.
+    pub poll: bool,
+
+    /// Who may connect, and what they may do.
+    pub authorization: Authorization,
+    /// TLS for the client listener.
+    pub tls: Option<Tls>,
+    /// Whether plain clients are let in beside TLS ones.
+    pub allow_non_tls: bool,
+
+    /// The declared accounts. [`Options::all_accounts`] adds those that always exist.
+    pub accounts: Vec<Account>,
+    /// The mappings of the global account.
+    pub mappings: Vec<Mapping>,
+    /// The account that gets events and system requests; `None` turns those off.
+    pub system_account: Option<String>,
+
+    /// The route listener and the peers.
+    pub cluster: Option<Cluster>,
+    /// The WebSocket listener.
+    pub websocket: Option<WebSocket>,
+    /// The monitoring listener.
+    pub monitor: Option<Monitor>,
+    /// Closed connections that monitoring remembers.
+    pub max_closed_clients: usize,
+
+    /// What is logged and where. An embedded node leaves that to its host's `tracing` subscriber.
+    pub logging: Logging,
+    /// Where the binary writes its process id.
+    pub pid_file: Option<PathBuf>,
+    /// The folder where the binary lists the addresses of its listeners.
+    pub ports_file_dir: Option<PathBuf>,
+
+    /// `sha256:` and the hash of the parsed config file, if there was one.
+    pub config_digest: Option<String>,
+    /// What the operator should know about the flags and file that these options came from.
+    pub warnings: Vec<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            host: LOOPBACK.into(),
+            port: 4222,
+            client_advertise: None,
+            server_name: None,
+            tags: Vec::new(),
+            metadata: BTreeMap::new(),
+            max_connections: 64 << 10,
+            max_payload: 1 << 20,
+            max_control_line: 4096,
+            max_pending: 64 << 20,
+            max_total_pending: None,
+            max_subscriptions: None,
+            max_subscription_tokens: None,
+            headers: true,
+            ping_interval: Duration::from_secs(120),
+            ping_max: 2,
+            write_deadline: Duration::from_secs(10),
+            lame_duck_duration: Duration::from_secs(120),
+            lame_duck_grace_period: Duration::from_secs(10),
+            workers: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
+            poll: true,
+            authorization: Authorization::default(),
+            tls: None,
+            allow_non_tls: false,
+            accounts: Vec::new(),
+            mappings: Vec::new(),
+            system_account: Some(DEFAULT_SYSTEM_ACCOUNT.into()),
+            cluster: None,
+            websocket: None,
+            monitor: None,
+            max_closed_clients: 10_000,
+            logging: Logging::default(),
+            pid_file: None,
+            ports_file_dir: None,
+            config_digest: None,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+impl Options {
+    /// Where the client listener binds.
+    pub fn listen(&self) -> Address {
+        Address::new(&self.host, self.port)
+    }
+
+    /// Every account once: the global one first, the declared ones, and the system account.
+    pub fn all_accounts(&self) -> Vec<Account> {
+        let global = Account { mappings: self.mappings.clone(), ..Account::new(GLOBAL_ACCOUNT) };
+        let undeclared = |name: &&String| self.accounts.iter().all(|known| known.name != **name);
+        let system = self.system_account.as_ref().filter(undeclared).map(Account::new);
+        [global].into_iter().chain(self.accounts.iter().cloned()).chain(system).collect()
+    }
+}
+
+/// A host and a port. It displays as `host:port`, with brackets around an IPv6 address.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Address {
+    /// A name or an IP address; IPv6 has no brackets.
+    pub host: String,
+    /// For a listener, 0 takes any free port.
+    pub port: u16,
+}
+
+impl Address {
+    /// `host:port`.
+    pub fn new(host: impl Into<String>, port: u16) -> Self {
+        Self { host: host.into(), port }
+    }
+}
+
+/// Any free port on loopback.
+impl Default for Address {
+    fn default() -> Self {
+        Self::new(LOOPBACK, 0)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+/// The HTTP listener for monitoring.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Monitor {
+    /// Where it binds.
+    pub listen: Address,
+    /// Whether it serves HTTPS, with the certificate of [`Options::tls`] and asking for none.
+    pub https: bool,
+    /// What precedes every path: empty, or `/prefix` with no slash at the end.
+    pub base_path: String,
+}

@@ -1,0 +1,220 @@
+//! Rewriting one subject into another, for mappings and imports alike.
+//!
+//! A transform is compiled once; applying it walks the subject once and allocates nothing.
+
+mod function;
+
+use midge_proto::{Filter, Subject, SubjectError};
+use smallvec::SmallVec;
+
+use function::Function;
+
+/// Why two subjects do not make a [`Transform`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum TransformError {
+    /// The source or destination is malformed.
+    #[error("not a valid subject: {0}")]
+    Subject(#[from] SubjectError),
+    /// Only one of the two ends in `>`.
+    #[error("the destination must end in `>` exactly when the source does")]
+    Tail,
+    /// The destination refers to a `*` that the source lacks.
+    #[error("the source has no wildcard number {0}")]
+    NoSuchWildcard(usize),
+    /// A `{{…}}` token is no known function, or has the wrong arguments.
+    #[error("`{0}` is not a mapping function with the right arguments")]
+    Function(String),
+    /// An import's destination drops, repeats or computes a token.
+    #[error("an import must use each `*` exactly once, and no function but `wildcard`")]
+    Irreversible,
+}
+
+/// Rewrites the subjects that match one filter.
+///
+/// ```
+/// use midge_proto::Subject;
+/// use midge_server::config::Transform;
+///
+/// let transform = Transform::new("orders.*.*", "by.{{wildcard(2)}}.$1")?;
+/// let mut out = Vec::new();
+/// transform.apply(Subject::parse("orders.17.paid")?, &mut out);
+/// assert_eq!(out, b"by.paid.17");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Transform {
+    source: Filter,
+    target: Filter,
+    destination: String,
+    /// For each `*` of the source, the literal bytes between it and the `*` before.
+    gaps: Vec<usize>,
+    /// The literal bytes between the last `*` and the source's `>`.
+    tail_gap: usize,
+    tokens: Vec<Token>,
+}
+
+/// One token of a destination. Wildcards are counted from 0.
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Token {
+    Literal(Box<[u8]>),
+    Wildcard(usize),
+    Tail,
+    Function(Function),
+}
+
+impl Token {
+    /// The token of a filter that matches whatever this one yields.
+    fn pattern(&self) -> &[u8] {
+        match self {
+            Self::Literal(text) => text,
+            Self::Wildcard(_) | Self::Function(_) => b"*",
+            Self::Tail => b">",
+        }
+    }
+}
+
+impl Transform {
+    /// Compiles a destination, whose tokens may be `$n`, `{{function(…)}}`, a final `>`, or `*`
+    /// for the source's next wildcard in order.
+    pub fn new(source: &str, destination: &str) -> Result<Self, TransformError> {
+        let source: Filter = source.parse()?;
+        let wildcards = source.tokens().filter(|token| *token == b"*").count();
+        let mut in_order = 1..;
+        let number = |text: &str| text.strip_prefix('$')?.parse().ok();
+        let tokens = destination.split('.').map(|text| match (text, number(text)) {
+            (">", _) => Ok(Token::Tail),
+            ("*", _) => {
+                wildcard(in_order.next().unwrap_or_default(), wildcards).map(Token::Wildcard)
+            }
+            (_, Some(number)) => wildcard(number, wildcards).map(Token::Wildcard),
+            _ if text.starts_with("{{") && text.ends_with("}}") => function::parse(text, wildcards),
+            _ => Ok(Token::Literal(Subject::parse(text)?.as_bytes().into())),
+        });
+        Self::compile(source, tokens.collect::<Result<_, _>>()?, destination.into())
+    }
+
+    /// Puts `prefix`, if any, before the subjects of `source`.
+    pub(super) fn prefixed(
+        prefix: Option<&Filter>,
+        source: Filter,
+    ) -> Result<Self, TransformError> {
+        let mut wildcards = 0..;
+        let all = || prefix.into_iter().flat_map(Filter::tokens).chain(source.tokens());
+        let tokens = all().map(|token| match token {
+            b"*" => Token::Wildcard(wildcards.next().unwrap_or_default()),
+            b">" => Token::Tail,
+            literal => Token::Literal(literal.into()),
+        });
+        let tokens = tokens.collect();
+        let destination = String::from_utf8_lossy(&all().collect::<Vec<_>>().join(&b'.')).into();
+        Self::compile(source, tokens, destination)
+    }
+
+    fn compile(
+        source: Filter,
+        tokens: Vec<Token>,
+        destination: String,
+    ) -> Result<Self, TransformError> {
+        let patterns: Vec<_> = tokens.iter().map(Token::pattern).collect();
+        let target = Filter::new(patterns.join(&b'.').into())?;
+        let has_tail = |filter: &Filter| filter.tokens().next_back() == Some(b">");
+        if has_tail(&source) != has_tail(&target) {
+            return Err(TransformError::Tail);
+        }
+        let (mut gaps, mut gap) = (Vec::new(), 0);
+        for token in source.tokens() {
+            match token {
+                b"*" => gaps.push(std::mem::replace(&mut gap, 1)),
+                b">" => {}
+                literal => gap += literal.len() + 1,
+            }
+        }
+        Ok(Self { source, target, destination, gaps, tail_gap: gap, tokens })
+    }
+
+    /// The subjects that it rewrites.
+    pub fn source(&self) -> &Filter {
+        &self.source
+    }
+
+    /// The subjects that it yields, with `*` in place of each function.
+    pub fn target(&self) -> &Filter {
+        &self.target
+    }
+
+    /// The destination as it was written.
+    pub fn destination(&self) -> &str {
+        &self.destination
+    }
+
+    /// Whether every subject stays as it is.
+    pub fn is_identity(&self) -> bool {
+        let in_order = self.moved_wildcards().eq(0..self.gaps.len());
+        in_order && self.source == self.target
+    }
+
+    fn moved_wildcards(&self) -> impl Iterator<Item = usize> {
+        self.tokens.iter().filter_map(|token| match token {
+            Token::Wildcard(index) => Some(*index),
+            _ => None,
+        })
+    }
+
+    /// Appends the new subject to `out`. If `subject` matches the source, that is never empty
+    /// and holds no white space.
+    pub fn apply(&self, subject: Subject<&[u8]>, out: &mut Vec<u8>) {
+        let subject = subject.into_bytes();
+        let mut rest = subject;
+        let mut wildcards = SmallVec::<[&[u8]; 16]>::new();
+        for &gap in &self.gaps {
+            rest = rest.get(gap..).unwrap_or_default();
+            let length = rest.iter().position(|&byte| byte == b'.').unwrap_or(rest.len());
+            wildcards.push(&rest[..length]);
+            rest = &rest[length..];
+        }
+        for token in &self.tokens {
+            match token {
+                Token::Literal(text) => out.extend_from_slice(text),
+                Token::Wildcard(index) => out.extend_from_slice(wildcards[*index]),
+                Token::Tail => out.extend_from_slice(rest.get(self.tail_gap..).unwrap_or_default()),
+                Token::Function(function) => function.apply(subject, &wildcards, out),
+            }
+            out.push(b'.');
+        }
+        out.pop();
+    }
+
+    /// The transform that undoes this one. Those of imports always have one.
+    pub fn inverse(&self) -> Result<Self, TransformError> {
+        let moved: Vec<usize> = self.moved_wildcards().collect();
+        let computes = self.tokens.iter().any(|token| matches!(token, Token::Function(_)));
+        if computes || moved.len() != self.gaps.len() {
+            return Err(TransformError::Irreversible);
+        }
+        let mut origins = (0..).map(|index| moved.iter().position(|&from| from == index));
+        let tokens = self.source.tokens().map(|token| match token {
+            b"*" => origins.next().flatten().map(Token::Wildcard),
+            b">" => Some(Token::Tail),
+            literal => Some(Token::Literal(literal.into())),
+        });
+        let tokens = tokens.collect::<Option<_>>().ok_or(TransformError::Irreversible)?;
+        Self::compile(self.target.clone(), tokens, self.source.to_string())
+    }
+
+    /// The filter for exactly those subjects of the source whose rewritten form matches `local`.
+    ///
+    /// `None` if there are none, or if the transform has no [inverse](Self::inverse).
+    pub fn source_filter_for(&self, local: Filter<&[u8]>) -> Option<Filter> {
+        let wanted = self.target.intersection(local)?;
+        let mut filter = Vec::new();
+        // Wildcards of `wanted` travel back as if they were ordinary tokens.
+        self.inverse().ok()?.apply(wanted.as_subject(), &mut filter);
+        Filter::new(filter.into()).ok()
+    }
+}
+
+/// The index of the source's `*` that has this number, counted from 1.
+fn wildcard(number: usize, wildcards: usize) -> Result<usize, TransformError> {
+    let index = number.checked_sub(1).filter(|index| *index < wildcards);
+    index.ok_or(TransformError::NoSuchWildcard(number))
+}
