@@ -1,1 +1,4 @@
-//! midge.
+//! The `midge` command: publish, subscribe, benchmark and inspect any NATS server.
+
+pub mod connection;
+mod terminal;
