@@ -1,0 +1,200 @@
+//! Storage with stable indices, whose size follows its contents down as well as up.
+//!
+//! A plain slab doubles as it grows, and one survivor at a high index pins all of it. This one
+//! grows a page at a time, and packs a page that is mostly holes into a smaller allocation.
+//! Only the page directory, under one byte per slot, stays at its peak size.
+
+use std::mem;
+use std::num::NonZeroU32;
+use std::ops::{Index, IndexMut};
+
+const PAGE_SLOTS: usize = u64::BITS as usize;
+
+/// A place in a [`Slab`]. `Option<Slot>` is four bytes too.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Slot(NonZeroU32);
+
+impl Slot {
+    fn new(page: usize, offset: u32) -> Self {
+        let number = u32::try_from(page * PAGE_SLOTS + offset as usize + 1).ok();
+        Self(number.and_then(NonZeroU32::new).expect("fewer than 2^32 entries"))
+    }
+
+    #[inline]
+    fn page_and_offset(self) -> (usize, u32) {
+        let index = self.0.get() - 1;
+        (index as usize / PAGE_SLOTS, index % u64::BITS)
+    }
+}
+
+struct Page<V> {
+    /// One cell for each bit of `stored`, in order.
+    cells: Vec<Option<V>>,
+    stored: u64,
+    /// The stored cells that hold a value.
+    live: u64,
+    /// How many values were ever put here. The page retires rather than let this wrap.
+    serial: u32,
+}
+
+impl<V> Page<V> {
+    fn has_room(&self) -> bool {
+        self.live != u64::MAX && self.serial != u32::MAX
+    }
+
+    /// Where in `cells` an offset is, or would go.
+    #[inline]
+    fn position(&self, offset: u32) -> usize {
+        let gaps = !self.stored & ((1 << offset) - 1);
+        // Most pages have no gaps, and baseline x86-64 has no instruction to count them.
+        (if gaps == 0 { offset } else { offset - gaps.count_ones() }) as usize
+    }
+
+    #[inline]
+    fn live_position(&self, offset: u32) -> Option<usize> {
+        (self.live & (1 << offset) != 0).then(|| self.position(offset))
+    }
+
+    /// Moves to a new allocation: shrinking in place would leave survivors all over the heap.
+    fn pack(&mut self) {
+        let mut packed = Vec::with_capacity(self.live.count_ones() as usize);
+        packed.extend(self.cells.drain(..).filter(Option::is_some));
+        self.cells = packed;
+        self.stored = self.live;
+    }
+}
+
+pub(crate) struct Slab<V> {
+    pages: Vec<Page<V>>,
+    /// The pages that have room. The last is filled first.
+    open: Vec<u32>,
+    /// The allocation of the page that emptied last, so that churn allocates nothing.
+    spare: Vec<Option<V>>,
+    len: usize,
+}
+
+impl<V> Default for Slab<V> {
+    fn default() -> Self {
+        Self { pages: Vec::new(), open: Vec::new(), spare: Vec::new(), len: 0 }
+    }
+}
+
+impl<V> Slab<V> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn insert(&mut self, value: V) -> Slot {
+        self.insert_with(|_| value)
+    }
+
+    /// Gives `make` a serial number that no other value in the same slot ever has.
+    pub fn insert_with(&mut self, make: impl FnOnce(NonZeroU32) -> V) -> Slot {
+        if self.open.is_empty() {
+            self.open.push(self.pages.len() as u32);
+            self.pages.push(Page { cells: Vec::new(), stored: 0, live: 0, serial: 0 });
+        }
+        let number = self.open[self.open.len() - 1] as usize;
+        let page = &mut self.pages[number];
+        let offset = page.live.trailing_ones();
+        let slot = Slot::new(number, offset);
+        let value = Some(make(NonZeroU32::MIN.saturating_add(page.serial)));
+
+        let position = page.position(offset);
+        if page.stored & (1 << offset) != 0 {
+            page.cells[position] = value;
+        } else {
+            if page.stored == 0 {
+                page.cells = mem::take(&mut self.spare);
+            }
+            let len = page.cells.len();
+            if len == page.cells.capacity() {
+                page.cells.reserve_exact((3 * len).clamp(1, PAGE_SLOTS - len));
+            }
+            page.cells.insert(position, value);
+        }
+        page.stored |= 1 << offset;
+        page.live |= 1 << offset;
+        page.serial += 1;
+        if !page.has_room() {
+            self.open.pop();
+        }
+        self.len += 1;
+        slot
+    }
+
+    /// Panics if the slot is vacant.
+    pub fn remove(&mut self, slot: Slot) -> V {
+        let (number, offset) = slot.page_and_offset();
+        let page = &mut self.pages[number];
+        let value = page.live_position(offset).and_then(|position| page.cells[position].take());
+        let value = value.expect("a live slot");
+        let had_room = page.has_room();
+        page.live &= !(1 << offset);
+        if page.has_room() && !had_room {
+            self.open.push(number as u32);
+        }
+        if page.live == 0 {
+            page.cells.clear();
+            page.stored = 0;
+            self.spare = mem::take(&mut page.cells);
+        } else if page.live.count_ones() as usize * 4 < page.cells.capacity() {
+            page.pack();
+        }
+        self.len -= 1;
+        value
+    }
+
+    #[inline]
+    pub fn get(&self, slot: Slot) -> Option<&V> {
+        let (number, offset) = slot.page_and_offset();
+        let page = self.pages.get(number)?;
+        page.cells[page.live_position(offset)?].as_ref()
+    }
+
+    /// The values at `start` and above, in order, each with the index that follows its own.
+    pub fn iter_from(&self, start: usize) -> impl Iterator<Item = (usize, &V)> {
+        let pages = self.pages.iter().enumerate().skip(start / PAGE_SLOTS);
+        let values = pages.filter(|(_, page)| page.live != 0).flat_map(|(number, page)| {
+            let offsets = (0..PAGE_SLOTS).filter(|offset| page.live & (1 << offset) != 0);
+            let cursors = offsets.map(move |offset| number * PAGE_SLOTS + offset + 1);
+            cursors.zip(page.cells.iter().flatten())
+        });
+        values.skip_while(move |&(cursor, _)| cursor <= start)
+    }
+}
+
+impl<V> Index<Slot> for Slab<V> {
+    type Output = V;
+
+    #[inline]
+    fn index(&self, slot: Slot) -> &V {
+        self.get(slot).expect("a live slot")
+    }
+}
+
+impl<V> IndexMut<Slot> for Slab<V> {
+    #[inline]
+    fn index_mut(&mut self, slot: Slot) -> &mut V {
+        let (number, offset) = slot.page_and_offset();
+        let page = &mut self.pages[number];
+        let position = page.live_position(offset);
+        position.and_then(|position| page.cells[position].as_mut()).expect("a live slot")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_retires_before_its_serial_numbers_repeat() {
+        let mut slab = Slab::default();
+        let first = slab.insert_with(|serial| serial);
+        slab.pages[0].serial = u32::MAX - 1;
+        let last = slab.insert_with(|serial| serial);
+        assert_eq!(slab.remove(last), NonZeroU32::MAX);
+        assert_eq!(slab.remove(first), NonZeroU32::MIN);
+        assert_eq!(slab.insert_with(|serial| serial).page_and_offset(), (1, 0));
+    }
+}

@@ -1,0 +1,178 @@
+//! The index of filters that have a wildcard: one node per token.
+//!
+//! Nodes live in a slab and name each other by slot, so nothing recurses, not even `Drop`.
+//! For each filter the trie keeps one slot, which means nothing here.
+
+use std::ops::ControlFlow;
+
+use midge_proto::Filter;
+use smallvec::SmallVec;
+
+use crate::slab::{Slab, Slot};
+use crate::table::Table;
+use crate::text::Text;
+
+/// Comparing this many tokens costs about as much as hashing one.
+const FEW: usize = 4;
+
+/// Branches that a walk has yet to take: a node, and how much of the subject leads to it.
+pub(crate) type Forks = SmallVec<[(Slot, usize); 16]>;
+
+/// Where a filter ends.
+#[derive(Clone, Copy)]
+pub(crate) enum Leaf {
+    /// At this node.
+    Exact(Slot),
+    /// In a `>` after this node.
+    Tail(Slot),
+}
+
+enum Children {
+    Few(SmallVec<[Slot; FEW]>),
+    Many(Box<Table>),
+}
+
+struct Node {
+    token: Text,
+    parent: Option<Slot>,
+    /// The children other than `*`. A `*` in a subject therefore never matches twice.
+    children: Children,
+    star: Option<Slot>,
+    exact: Option<Slot>,
+    tail: Option<Slot>,
+}
+
+impl Node {
+    fn new(token: &[u8], parent: Option<Slot>) -> Self {
+        let children = Children::Few(SmallVec::new());
+        Self { token: token.into(), parent, children, star: None, exact: None, tail: None }
+    }
+
+    fn is_unused(&self) -> bool {
+        let is_childless = matches!(&self.children, Children::Few(few) if few.is_empty());
+        is_childless && self.star.is_none() && self.exact.is_none() && self.tail.is_none()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Trie {
+    nodes: Slab<Node>,
+    root: Option<Slot>,
+}
+
+impl Trie {
+    /// Finds or builds the path of `filter`. The caller must leave the leaf set.
+    pub fn leaf(&mut self, filter: Filter<&[u8]>) -> Leaf {
+        let mut at = *self.root.get_or_insert_with(|| self.nodes.insert(Node::new(b"", None)));
+        for token in filter.tokens() {
+            let child = match token {
+                b">" => return Leaf::Tail(at),
+                b"*" => self.nodes[at].star,
+                _ => self.child(&self.nodes[at], token),
+            };
+            at = child.unwrap_or_else(|| self.add_child(at, token));
+        }
+        Leaf::Exact(at)
+    }
+
+    pub fn get(&self, leaf: Leaf) -> Option<Slot> {
+        match leaf {
+            Leaf::Exact(node) => self.nodes[node].exact,
+            Leaf::Tail(node) => self.nodes[node].tail,
+        }
+    }
+
+    /// Clearing a leaf frees the nodes that only it needed.
+    pub fn set(&mut self, leaf: Leaf, value: Option<Slot>) {
+        let (Leaf::Exact(mut at) | Leaf::Tail(mut at)) = leaf;
+        match leaf {
+            Leaf::Exact(_) => self.nodes[at].exact = value,
+            Leaf::Tail(_) => self.nodes[at].tail = value,
+        }
+        while self.nodes[at].is_unused() {
+            let node = self.nodes.remove(at);
+            let Some(parent) = node.parent else { return self.root = None };
+            self.forget_child(parent, at, node.token.as_ref());
+            at = parent;
+        }
+    }
+
+    /// Visits the value of each filter that matches `subject`, once.
+    #[inline]
+    pub fn walk(
+        &self,
+        subject: &[u8],
+        forks: &mut Forks,
+        mut visit: impl FnMut(Slot) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let mut next = self.root.filter(|_| !has_empty_token(subject)).map(|root| (root, 0));
+        while let Some((at, start)) = next.or_else(|| forks.pop()) {
+            let node = &self.nodes[at];
+            // The last token has no dot after it, which puts `start` beyond the end.
+            let Some(rest) = subject.get(start..) else {
+                node.exact.map_or(ControlFlow::Continue(()), &mut visit)?;
+                next = None;
+                continue;
+            };
+            node.tail.map_or(ControlFlow::Continue(()), &mut visit)?;
+            let len = rest.iter().position(|&byte| byte == b'.').unwrap_or(rest.len());
+            let end = start + len + 1;
+            let child = self.child(node, &rest[..len]);
+            if let (Some(_), Some(star)) = (child, node.star) {
+                forks.push((star, end));
+            }
+            next = child.or(node.star).map(|child| (child, end));
+        }
+        ControlFlow::Continue(())
+    }
+
+    #[inline]
+    fn child(&self, node: &Node, token: &[u8]) -> Option<Slot> {
+        let is_wanted = |child: Slot| self.nodes[child].token.as_ref() == token;
+        match &node.children {
+            Children::Few(few) => few.iter().copied().find(|&child| is_wanted(child)),
+            Children::Many(table) => table.find(table.hash([token]), is_wanted),
+        }
+    }
+
+    fn add_child(&mut self, parent: Slot, token: &[u8]) -> Slot {
+        let child = self.nodes.insert(Node::new(token, Some(parent)));
+        let node = &mut self.nodes[parent];
+        match &mut node.children {
+            _ if token == b"*" => node.star = Some(child),
+            Children::Many(table) => table.insert(table.hash([token]), child),
+            Children::Few(few) if few.len() < FEW => few.push(child),
+            Children::Few(few) => {
+                let mut table = Box::<Table>::default();
+                for child in few.clone().into_iter().chain([child]) {
+                    table.insert(table.hash([self.nodes[child].token.as_ref()]), child);
+                }
+                self.nodes[parent].children = Children::Many(table);
+            }
+        }
+        child
+    }
+
+    fn forget_child(&mut self, parent: Slot, child: Slot, token: &[u8]) {
+        let node = &mut self.nodes[parent];
+        match &mut node.children {
+            _ if token == b"*" => node.star = None,
+            Children::Few(few) => few.retain(|other| *other != child),
+            Children::Many(table) => {
+                table.remove(table.hash([token]), child);
+                // Well below the limit, so that churn does not switch back and forth.
+                if table.len() <= FEW / 2 {
+                    node.children = Children::Few(table.slots().collect());
+                }
+            }
+        }
+    }
+}
+
+#[inline]
+fn has_empty_token(subject: &[u8]) -> bool {
+    // No early exit, so that the loop is vectorised.
+    let pairs = subject.iter().zip(subject.iter().skip(1));
+    let doubled = pairs.fold(false, |found, (&a, &b)| found | ((a == b'.') & (b == b'.')));
+    doubled || subject.starts_with(b".") || subject.ends_with(b".")
+}
