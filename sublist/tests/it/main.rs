@@ -1,0 +1,6 @@
+//! Tests of the public interface.
+
+mod matching;
+mod memory;
+mod model;
+mod properties;
