@@ -8,7 +8,7 @@ use crate::parser::{Body, Stop};
 use crate::{Control, Limits, Message, ParseError, Side, Subject, Word};
 
 /// The side that sends [`ClientOp`].
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Client;
 
 /// An operation from a client.
@@ -40,6 +40,8 @@ impl Side for Client {
     type Op<'a> = ClientOp<'a>;
 
     const LIMITS: Limits = Limits { max_control_line: 4096, max_payload: 1 << 20 };
+
+    const VERBS: &[&str] = &["PUB", "HPUB", "SUB", "UNSUB"];
 
     #[inline(always)]
     fn parse<'a>(line: &Line<'a>, body: &mut Body<'a>) -> Result<ClientOp<'a>, Stop> {

@@ -1,13 +1,15 @@
 //! The operations that every side shares.
 
+use std::fmt;
+
 use bytes::BufMut;
 
-use crate::ParseError;
 use crate::encode;
 use crate::line::{self, Line};
+use crate::{Escaped, ParseError};
 
 /// An operation that is the same on client, server and route streams.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Control<'a> {
     /// `CONNECT {json}`: see [`Connect`](crate::Connect).
     Connect(&'a [u8]),
@@ -24,6 +26,8 @@ pub enum Control<'a> {
 }
 
 impl<'a> Control<'a> {
+    pub(crate) const VERBS: [&'static str; 6] = ["PING", "PONG", "+OK", "CONNECT", "INFO", "-ERR"];
+
     pub(crate) fn parse(line: &Line<'a>) -> Result<Self, ParseError> {
         // These verbs need no blank after them: `CONNECT{}` is in use.
         let after = |verb: &[u8]| {
@@ -45,6 +49,20 @@ impl<'a> Control<'a> {
             Ok(Self::Err(unquoted.unwrap_or(text)))
         } else {
             Err(ParseError::UnknownOperation)
+        }
+    }
+}
+
+/// Leaves out the JSON of `CONNECT`, which holds credentials.
+impl fmt::Debug for Control<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Connect(_) => f.write_str("Connect(..)"),
+            Self::Info(json) => write!(f, "Info({:?})", Escaped(json)),
+            Self::Ping => f.write_str("Ping"),
+            Self::Pong => f.write_str("Pong"),
+            Self::Ok => f.write_str("Ok"),
+            Self::Err(text) => write!(f, "Err({:?})", Escaped(text)),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The header block of a message: `NATS/1.0[ status[ text]]`, `Name: value` lines, a blank line.
 
+use crate::line;
+
 const VERSION: &[u8] = b"NATS/1.0";
 
 /// Why bytes cannot be, or cannot go into, a header block.
@@ -28,8 +30,8 @@ pub enum HeaderError {
 /// ```
 #[derive(Debug, Clone, Copy)]
 pub struct Headers<'a> {
-    /// The first line, after the version.
-    status_line: &'a [u8],
+    status: Option<u16>,
+    description: &'a [u8],
     fields: &'a [u8],
 }
 
@@ -39,17 +41,23 @@ impl<'a> Headers<'a> {
         let rest = block.strip_prefix(VERSION).ok_or(HeaderError::Version)?;
         let (status_line, fields) =
             rest.split_at(memchr::memchr(b'\n', rest).unwrap_or(rest.len()));
-        Ok(Self { status_line: status_line.trim_ascii(), fields })
+        let text = status_line.trim_ascii();
+        let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let (status, description) = match line::number(&text[..digits]) {
+            Ok(status) if digits == 3 => (Some(status as u16), text[digits..].trim_ascii()),
+            _ => (None, text),
+        };
+        Ok(Self { status, description, fields })
     }
 
     /// The three-digit status, such as 503 for "no responders".
     pub fn status(&self) -> Option<u16> {
-        str::from_utf8(self.status_line.get(..3)?).ok()?.parse().ok()
+        self.status
     }
 
-    /// The text after the status.
+    /// The rest of the first line.
     pub fn description(&self) -> &'a [u8] {
-        self.status_line.get(3..).unwrap_or_default().trim_ascii()
+        self.description
     }
 
     /// Names and values in order, trimmed. Lines without a colon are skipped.

@@ -1,8 +1,11 @@
-//! The NATS wire protocol: bytes to operations and back, for clients, servers and routes.
-
+// The README's examples use the codec.
+#![cfg_attr(feature = "codec", doc = include_str!("../README.md"))]
+#![cfg_attr(not(feature = "codec"), doc = env!("CARGO_PKG_DESCRIPTION"))]
 #![forbid(unsafe_code)]
 
 mod client;
+#[cfg(feature = "codec")]
+mod codec;
 mod control;
 mod encode;
 mod error;
@@ -16,6 +19,8 @@ mod server;
 mod subject;
 
 pub use client::{Client, ClientOp};
+#[cfg(feature = "codec")]
+pub use codec::{Codec, CodecError, Frame};
 pub use control::Control;
 pub use encode::Encode;
 pub use error::{ParseError, ProtocolError};

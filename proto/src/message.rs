@@ -1,12 +1,14 @@
 //! A message, as every side's operations carry it.
 
+use std::fmt;
+
 use bytes::BufMut;
 
-use crate::Subject;
 use crate::encode::{self, CRLF};
+use crate::{Escaped, Subject};
 
 /// A borrowed message.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Message<'a> {
     /// Where it was published.
     pub subject: Subject<&'a [u8]>,
@@ -50,5 +52,16 @@ impl<'a> Message<'a> {
         if let Some(headers) = self.headers {
             out.put_slice(headers);
         }
+    }
+}
+
+impl fmt::Debug for Message<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("subject", &self.subject)
+            .field("reply", &self.reply)
+            .field("headers", &self.headers.map(Escaped))
+            .field("payload", &Escaped(self.payload))
+            .finish()
     }
 }

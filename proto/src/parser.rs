@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use crate::encode::{CRLF, Encode};
 use crate::line::{self, Line};
-use crate::{Message, ParseError, Subject};
+use crate::{Control, Message, ParseError, Subject};
 
 /// The sender of a stream: [`Client`](crate::Client), [`Server`](crate::Server) or
 /// [`Route`](crate::Route).
@@ -14,6 +14,10 @@ pub trait Side: Sized {
 
     /// The limits that [`Parser::default`] applies.
     const LIMITS: Limits;
+
+    /// Those that take arguments. The verbs of [`Control`] are implied.
+    #[doc(hidden)]
+    const VERBS: &[&str];
 
     #[doc(hidden)]
     fn parse<'a>(line: &Line<'a>, body: &mut Body<'a>) -> Result<Self::Op<'a>, Stop>;
@@ -151,7 +155,7 @@ impl<S: Side> Parser<S> {
             return self.await_line_end(input).map(|()| None);
         };
         if line.len() > self.limits.max_control_line {
-            self.check_length(&input[..line.len() - 1])?;
+            self.check_line_start(&input[..line.len() - 1])?;
         }
         let max_payload = self.limits.max_payload;
         let mut body = Body { input: &input[line.len()..], max_payload, len: 0 };
@@ -199,11 +203,20 @@ impl<S: Side> Parser<S> {
     fn await_line_end(&mut self, input: &[u8]) -> Result<(), ParseError> {
         self.progress =
             if input.is_empty() { Progress::Fresh } else { Progress::Line(input.len()) };
-        self.check_length(input)
+        self.check_line_start(input)
     }
 
+    /// Refuses what no further bytes could mend, so that a peer speaking some other protocol is
+    /// not left waiting for a line end that it will never send.
     #[cold]
-    fn check_length(&self, text: &[u8]) -> Result<(), ParseError> {
+    fn check_line_start(&self, text: &[u8]) -> Result<(), ParseError> {
+        let agrees = |verb: &&str| verb.bytes().zip(text).all(|(a, b)| a.eq_ignore_ascii_case(b));
+        let ends = |verb: &&str| text.get(verb.len()).is_none_or(u8::is_ascii_whitespace);
+        if !S::VERBS.iter().any(|verb| agrees(verb) && ends(verb))
+            && !Control::VERBS.iter().any(agrees)
+        {
+            return Err(ParseError::UnknownOperation);
+        }
         let limit = self.limits.max_control_line;
         if line::is_too_long(text, limit) {
             return Err(ParseError::ControlLineTooLong { limit });

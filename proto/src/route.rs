@@ -10,7 +10,7 @@ use crate::parser::{Body, Stop};
 use crate::{Control, Limits, Message, ParseError, Side, Subject, Word, client, server};
 
 /// The side that sends [`RouteOp`].
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Route;
 
 /// An operation on a route.
@@ -109,6 +109,8 @@ impl Side for Route {
     type Op<'a> = RouteOp<'a>;
 
     const LIMITS: Limits = Limits { max_control_line: 64 << 10, max_payload: usize::MAX };
+
+    const VERBS: &[&str] = &["RMSG", "HMSG", "RS+", "RS-", "MSG", "SUB", "UNSUB"];
 
     #[inline(always)]
     fn parse<'a>(line: &Line<'a>, body: &mut Body<'a>) -> Result<RouteOp<'a>, Stop> {

@@ -8,7 +8,7 @@ use crate::parser::{Body, Stop};
 use crate::{Control, Limits, Message, ParseError, Side, Word};
 
 /// The side that sends [`ServerOp`].
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Server;
 
 /// An operation from a server.
@@ -29,6 +29,8 @@ impl Side for Server {
     type Op<'a> = ServerOp<'a>;
 
     const LIMITS: Limits = Limits { max_control_line: 1 << 20, max_payload: usize::MAX };
+
+    const VERBS: &[&str] = &["MSG", "HMSG"];
 
     #[inline(always)]
     fn parse<'a>(line: &Line<'a>, body: &mut Body<'a>) -> Result<ServerOp<'a>, Stop> {

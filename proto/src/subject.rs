@@ -255,8 +255,15 @@ impl<B: AsRef<[u8]>> Filter<B> {
 /// Displays a peer's bytes as the inside of a quoted string.
 ///
 /// `"` and `\` take a backslash; control characters and invalid UTF-8 become `\xNN`.
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone, Copy)]
 pub struct Escaped<'a>(pub &'a [u8]);
+
+/// The same, with the quotes.
+impl fmt::Debug for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{self}\"")
+    }
+}
 
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
