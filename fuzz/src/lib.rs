@@ -1,1 +1,27 @@
-//! midge.
+//! What each fuzz target checks. A check takes any bytes, and panics if a promise is broken.
+//!
+//! The checks need no fuzzer, so ordinary tests replay the inputs in `seeds/`.
+
+// The property tests' own oracles.
+#[path = "../../sublist/tests/it/model.rs"]
+mod model;
+#[path = "../../proto/tests/it/stream.rs"]
+mod stream;
+
+mod protocol;
+mod table;
+
+pub use protocol::{client, headers, route, server};
+pub use table::sublist;
+
+/// A check, as a fuzzer calls it.
+pub type Check = fn(&[u8]);
+
+/// Every check, by the name of its target and of its folder in `seeds/`.
+pub const TARGETS: &[(&str, Check)] = &[
+    ("client", client),
+    ("headers", headers),
+    ("route", route),
+    ("server", server),
+    ("sublist", sublist),
+];
