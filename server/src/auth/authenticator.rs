@@ -1,0 +1,272 @@
+//! From what a connection has presented to who it is, under one configuration and on one listener.
+//!
+//! A refusal carries no reason, so that all failures look alike to the peer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use midge_proto::{Connect, Secret};
+
+use super::credentials::{Credentials, Evidence};
+use super::distinguished_name::DistinguishedName;
+use super::permissions::Permissions;
+use super::secret::{Password, Receipt, is_signed};
+use crate::config::{self, GLOBAL_ACCOUNT, Options, Proof};
+use crate::transport::{CertificateNames, Offload};
+
+/// The port that a client came through.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Listener {
+    Standard,
+    WebSocket,
+}
+
+/// Who a connection is. All of it comes from the configuration, and none from the peer.
+#[derive(Clone)]
+pub(crate) struct Identity {
+    pub account: Arc<str>,
+    /// The user name or public NKey; `None` for a token or an open node.
+    pub user: Option<Arc<str>>,
+    /// `None` allows everything.
+    pub permissions: Option<Arc<Permissions>>,
+    receipt: Receipt,
+}
+
+impl Identity {
+    fn unrestricted(user: Option<&str>) -> Self {
+        Self {
+            account: GLOBAL_ACCOUNT.into(),
+            user: user.map(Arc::from),
+            permissions: None,
+            receipt: Receipt::default(),
+        }
+    }
+}
+
+/// The ways in through one listener.
+pub(crate) struct Authenticator {
+    method: Method,
+    /// Who a client without credentials becomes.
+    anonymous: Option<Identity>,
+    is_required: bool,
+    timeout: Duration,
+}
+
+enum Method {
+    Open(Identity),
+    Token(Login),
+    Users(Users),
+}
+
+struct Login {
+    identity: Identity,
+    /// `None` if the user has none.
+    password: Option<Password>,
+}
+
+#[derive(Default)]
+struct Users {
+    by_name: HashMap<String, Login>,
+    by_nkey: HashMap<String, Identity>,
+    /// With `verify_and_map`: the user names that can be read as a certificate's subject.
+    by_subject: Option<Vec<(DistinguishedName, String)>>,
+}
+
+impl Authenticator {
+    pub fn new(options: &Options, listener: Listener) -> Self {
+        let node = &options.authorization;
+        let websocket = options.websocket.as_ref().filter(|_| listener == Listener::WebSocket);
+        let tls = websocket.map_or(&options.tls, |websocket| &websocket.tls);
+        let maps_certificates = tls.as_ref().is_some_and(|tls| tls.verify_and_map);
+        let own =
+            websocket.filter(|websocket| websocket.token.is_some() || websocket.user.is_some());
+        let (token, user) = own.map_or((&node.token, &node.user), |own| (&own.token, &own.user));
+
+        let method = match (token, user) {
+            (Some(token), _) => Method::Token(Login::new(Identity::unrestricted(None), token)),
+            (None, Some(config::Credentials { user, password })) => Method::Users(Users::new(
+                &[config::User::new(user, password.clone())],
+                listener,
+                false,
+            )),
+            (None, None) if node.users.is_empty() => Method::Open(Identity::unrestricted(None)),
+            (None, None) => Method::Users(Users::new(&node.users, listener, maps_certificates)),
+        };
+        let no_auth_user = websocket
+            .and_then(|websocket| websocket.no_auth_user.as_ref())
+            .or(node.no_auth_user.as_ref());
+        let stand_in = match &method {
+            Method::Open(anybody) => Some(anybody.clone()),
+            Method::Users(users) if own.is_none() && !maps_certificates => {
+                no_auth_user.and_then(|name| users.named(name)).cloned()
+            }
+            Method::Users(_) | Method::Token(_) => None,
+        };
+        let allows_anonymous =
+            node.allow_anonymous && own.is_none() && no_auth_user.is_none() && !maps_certificates;
+        Self {
+            method,
+            is_required: stand_in.is_none(),
+            anonymous: stand_in.or_else(|| allows_anonymous.then(|| Identity::unrestricted(None))),
+            timeout: websocket.and_then(|websocket| websocket.auth_timeout).unwrap_or(node.timeout),
+        }
+    }
+
+    /// INFO's `auth_required`.
+    pub fn is_required(&self) -> bool {
+        self.is_required
+    }
+
+    /// Whether INFO must carry a nonce for NKeys to sign.
+    pub fn needs_nonce(&self) -> bool {
+        matches!(&self.method, Method::Users(users) if !users.by_nkey.is_empty())
+    }
+
+    /// How long a client has for its CONNECT; `None` if it need not send one.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.anonymous.is_none().then_some(self.timeout)
+    }
+
+    /// Judges a login. It suspends only for bcrypt or a signature.
+    pub async fn authenticate(
+        &self,
+        presented: &Credentials,
+        offload: &Offload,
+    ) -> Option<Identity> {
+        self.judge(presented.evidence(), None, offload).await
+    }
+
+    /// Judges a live connection after a reload, without running bcrypt again for an unchanged hash.
+    pub async fn reauthenticate(
+        &self,
+        presented: &Credentials,
+        previous: &Identity,
+        offload: &Offload,
+    ) -> Option<Identity> {
+        self.judge(presented.evidence(), Some(previous), offload).await
+    }
+
+    async fn judge(
+        &self,
+        evidence: &Evidence,
+        previous: Option<&Identity>,
+        offload: &Offload,
+    ) -> Option<Identity> {
+        match &self.method {
+            Method::Open(anybody) => Some(anybody.clone()),
+            _ if self.anonymous.is_some() && evidence.claims_nothing() => self.anonymous.clone(),
+            // Boxed, so that every connection's task need not have room for their state.
+            Method::Token(login) => Box::pin(login.check(&evidence.token, previous, offload)).await,
+            Method::Users(users) => Box::pin(users.judge(evidence, previous, offload)).await,
+        }
+    }
+}
+
+impl Login {
+    fn new(identity: Identity, password: &Secret) -> Self {
+        Self {
+            identity,
+            password: (!password.expose().is_empty()).then(|| Password::new(password)),
+        }
+    }
+
+    async fn check(
+        &self,
+        presented: &Secret,
+        previous: Option<&Identity>,
+        offload: &Offload,
+    ) -> Option<Identity> {
+        let earlier = previous.map(|identity| identity.receipt.clone()).unwrap_or_default();
+        let receipt = match &self.password {
+            Some(password) => password.check(presented.expose(), &earlier, offload).await?,
+            None => presented.expose().is_empty().then(Receipt::default)?,
+        };
+        Some(Identity { receipt, ..self.identity.clone() })
+    }
+}
+
+impl Users {
+    /// Users who may not use `listener` are left out, and so are as good as unknown there.
+    fn new(configured: &[config::User], listener: Listener, maps_certificates: bool) -> Self {
+        let may_connect = |user: &&config::User| match listener {
+            Listener::Standard => user.connection_types.standard,
+            Listener::WebSocket => user.connection_types.websocket,
+        };
+        let mut users = Self { by_subject: maps_certificates.then(Vec::new), ..Self::default() };
+        for user in configured.iter().filter(may_connect) {
+            let name = user.name.clone();
+            let identity = Identity {
+                account: user.account.as_str().into(),
+                permissions: user.permissions.as_ref().map(Permissions::new).map(Arc::new),
+                ..Identity::unrestricted(Some(&name))
+            };
+            match &user.proof {
+                Proof::NKey => drop(users.by_nkey.insert(name, identity)),
+                Proof::Password(password) => {
+                    if let Some(subjects) = &mut users.by_subject {
+                        subjects.extend(
+                            DistinguishedName::parse(&name).map(|parsed| (parsed, name.clone())),
+                        );
+                    }
+                    users.by_name.insert(name, Login::new(identity, password));
+                }
+            }
+        }
+        users
+    }
+
+    fn named(&self, name: &str) -> Option<&Identity> {
+        self.by_name.get(name).map(|login| &login.identity).or_else(|| self.by_nkey.get(name))
+    }
+
+    async fn judge(
+        &self,
+        evidence: &Evidence,
+        previous: Option<&Identity>,
+        offload: &Offload,
+    ) -> Option<Identity> {
+        if !evidence.nkey.is_empty() && !self.by_nkey.is_empty() {
+            let identity = self.by_nkey.get(&evidence.nkey)?;
+            // Without a nonce of ours, any signature of the empty text could be replayed.
+            let is_fresh = !evidence.nonce.is_empty();
+            let is_proven = is_fresh
+                && is_signed(&evidence.nkey, &evidence.nonce, evidence.signature.expose(), offload)
+                    .await;
+            return is_proven.then(|| identity.clone());
+        }
+        if self.by_subject.is_none() {
+            return self
+                .by_name
+                .get(&evidence.user)?
+                .check(&evidence.password, previous, offload)
+                .await;
+        }
+        match self.holder_of(evidence.certificate.as_ref()?)? {
+            // The certificate is the proof, so a password that nobody asked for does no harm.
+            Login { identity, password: None } => Some(identity.clone()),
+            login => login.check(&evidence.password, previous, offload).await,
+        }
+    }
+
+    fn holder_of(&self, certificate: &CertificateNames) -> Option<&Login> {
+        certificate.alternatives.iter().find_map(|name| self.by_name.get(name)).or_else(|| {
+            let subjects = self.by_subject.iter().flatten();
+            let fits = subjects
+                .filter_map(|(parsed, name)| Some((parsed.fit(&certificate.subject)?, name)));
+            self.by_name.get(fits.min_by_key(|&(fit, _)| fit)?.1)
+        })
+    }
+}
+
+/// Whether a dialling peer's CONNECT has the cluster's credentials, if there are any.
+pub(crate) async fn is_route_authorized(
+    expected: Option<&config::Credentials>,
+    connect: &Connect,
+    offload: &Offload,
+) -> bool {
+    let Some(config::Credentials { user, password }) = expected else { return true };
+    let presented = connect.pass.as_ref().map_or("", Secret::expose);
+    connect.user.as_ref() == Some(user)
+        && Password::new(password).check(presented, &Receipt::default(), offload).await.is_some()
+}

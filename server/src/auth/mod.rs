@@ -1,0 +1,17 @@
+//! Who may connect, and what they may do once they have.
+//!
+//! This folder gives verdicts. Acting on them, with an `-ERR` or a close, is up to the sessions.
+
+mod authenticator;
+mod credentials;
+mod distinguished_name;
+mod grants;
+mod permissions;
+mod rules;
+mod secret;
+
+pub(crate) use authenticator::{Authenticator, Identity, Listener, is_route_authorized};
+pub(crate) use credentials::Credentials;
+pub(crate) use grants::ResponseGrants;
+pub(crate) use permissions::{Permissions, Publish};
+pub(crate) use secret::new_nonce;

@@ -1,0 +1,117 @@
+//! An allow or deny list, indexed for the lookup that every message needs.
+
+use midge_proto::{Filter, Subject, Word};
+use midge_sublist::Sublist;
+
+use crate::config::Rule;
+
+/// Up to this many entries, trying each in turn beats an index.
+const MAX_SCANNED: usize = 12;
+
+/// The filters of one list. Entries that name a queue are rare, and kept apart.
+pub(super) struct RuleList {
+    plain: Vec<Pattern>,
+    index: Option<Sublist<()>>,
+    queued: Vec<(Filter, Filter)>,
+}
+
+impl RuleList {
+    pub fn new(rules: &[Rule]) -> Self {
+        let (mut plain, mut queued) = (Vec::new(), Vec::new());
+        for Rule { subject, queue } in rules.iter().cloned() {
+            match queue {
+                None => plain.push(Pattern::new(subject)),
+                Some(queue) => queued.push((subject, queue)),
+            }
+        }
+        let index = (plain.len() > MAX_SCANNED).then(|| {
+            let mut index = Sublist::new();
+            for pattern in &plain {
+                index.insert(pattern.filter.borrowed(), None, ());
+            }
+            index
+        });
+        Self { plain, index, queued }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.plain.is_empty() && self.queued.is_empty()
+    }
+
+    /// Whether an entry without a queue matches.
+    #[inline]
+    pub fn matches(&self, subject: Subject<&[u8]>) -> bool {
+        match &self.index {
+            Some(index) => index.has_interest(subject),
+            None => self.plain.iter().any(|pattern| pattern.matches(subject)),
+        }
+    }
+
+    /// Among the queue entries that match `subject`, whether one names `queue`; `None` if there are none.
+    pub fn matches_in_queue(&self, subject: Subject<&[u8]>, queue: Word<&[u8]>) -> Option<bool> {
+        let about_subject = self.queued.iter().filter(|(filter, _)| filter.matches(subject));
+        about_subject.map(|(_, names)| includes(names, queue)).max()
+    }
+
+    /// The filters of the entries without a queue.
+    pub fn plain(&self) -> impl Iterator<Item = &Filter> {
+        self.plain.iter().map(|pattern| &pattern.filter)
+    }
+
+    /// The filters of the entries with a queue, whichever that is.
+    pub fn queued(&self) -> impl Iterator<Item = &Filter> {
+        self.queued.iter().map(|(filter, _)| filter)
+    }
+
+    /// The filters of the entries that name `queue`.
+    pub fn naming(&self, queue: Option<Word<&[u8]>>) -> impl Iterator<Item = &Filter> {
+        let named = self
+            .queued
+            .iter()
+            .filter(move |(_, names)| queue.is_some_and(|queue| includes(names, queue)));
+        named.map(|(filter, _)| filter)
+    }
+}
+
+/// Queue names are matched by tokens. One with an empty token is no subject, but `>` still
+/// includes it, or else `a..prod` would slip past a deny entry for all queues.
+fn includes(names: &Filter, queue: Word<&[u8]>) -> bool {
+    let mut given = queue.as_bytes().split(|&byte| byte == b'.');
+    for wanted in names.tokens() {
+        match given.next() {
+            Some(_) if wanted == b">" => return true,
+            Some(token) if wanted == b"*" || wanted == token => {}
+            _ => return false,
+        }
+    }
+    given.next().is_none()
+}
+
+/// A filter with its leading literal bytes split off, since they settle most comparisons.
+struct Pattern {
+    filter: Filter,
+    prefix_length: usize,
+    /// From the first wildcard on.
+    rest: Option<Filter>,
+}
+
+impl Pattern {
+    fn new(filter: Filter) -> Self {
+        let literals = filter.tokens().take_while(|token| !matches!(*token, b"*" | b">"));
+        let prefix_length =
+            literals.map(|token| token.len() + 1).sum::<usize>().min(filter.as_bytes().len());
+        let rest = Filter::new(filter.as_bytes()[prefix_length..].into()).ok();
+        Self { filter, prefix_length, rest }
+    }
+
+    #[inline]
+    fn matches(&self, subject: Subject<&[u8]>) -> bool {
+        let prefix = &self.filter.as_bytes()[..self.prefix_length];
+        let Some(tail) = subject.as_bytes().strip_prefix(prefix) else { return false };
+        match &self.rest {
+            None => tail.is_empty(),
+            Some(rest) => Subject::new(tail).is_ok_and(|tail| rest.matches(tail)),
+        }
+    }
+}

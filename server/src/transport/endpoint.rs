@@ -1,0 +1,188 @@
+//! From an accepted socket to a client's byte stream, with INFO sent at the right point.
+//!
+//! Whatever comes first on a port (TLS, an HTTP upgrade, both or neither) happens here, within
+//! limits of time and size. The session that follows cannot tell the difference.
+
+use std::io;
+use std::sync::Arc;
+
+use socket2::SockRef;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::offload::Offload;
+use super::stream::Stream;
+use super::tls::{self, Acceptor, TlsDetails, TlsError};
+use super::websocket::{Cookies, Probation, Refusal, WebSocketPort};
+use crate::config::{self, HandshakeFirst, Options};
+
+/// The first byte of every TLS handshake.
+const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+
+/// A connection that is ready to carry the NATS protocol.
+pub(crate) struct Established {
+    pub stream: Stream,
+    pub tls: Option<Arc<TlsDetails>>,
+    /// Credentials that came with a WebSocket upgrade.
+    pub cookies: Option<Box<Cookies>>,
+    /// To be ended once the client has authenticated.
+    pub probation: Option<Probation>,
+}
+
+impl Established {
+    /// Bare TCP.
+    pub fn plain(socket: TcpStream) -> Self {
+        Self { stream: Stream::plain(socket), tls: None, cookies: None, probation: None }
+    }
+}
+
+/// Why a connection ended before it could carry the protocol. The peer gets no `-ERR`.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HandshakeError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("TLS handshake error: {0}")]
+    Tls(io::Error),
+    #[error("TLS handshake timeout")]
+    TlsTimeout,
+    #[error("TLS handshake refused: more than connection_rate_limit in one second")]
+    RateLimited,
+    #[error("TLS handshake error: the certificate's key is not in pinned_certs")]
+    NotPinned,
+    #[error("TLS handshake error: the certificate names no host of the configured routes")]
+    UnknownHost,
+    #[error("websocket handshake error: {0}")]
+    Refused(#[from] Refusal),
+    #[error("websocket handshake timeout")]
+    UpgradeTimeout,
+}
+
+/// How connections to one client-facing port begin.
+pub(crate) struct Endpoint(Kind);
+
+enum Kind {
+    Plain,
+    Tls(TlsPort),
+    WebSocket(Box<WebSocketPort>),
+}
+
+impl Endpoint {
+    /// For the client port.
+    pub fn client(options: &Options) -> Result<Self, TlsError> {
+        let Some(tls) = &options.tls else { return Ok(Self(Kind::Plain)) };
+        Ok(Self(Kind::Tls(TlsPort {
+            acceptor: Acceptor::for_clients(tls)?,
+            handshake_first: tls.handshake_first,
+            allows_plain: options.allow_non_tls && tls.handshake_first != HandshakeFirst::Always,
+        })))
+    }
+
+    /// For the WebSocket port.
+    pub fn websocket(options: &Options, websocket: &config::WebSocket) -> Result<Self, TlsError> {
+        WebSocketPort::new(options, websocket).map(|port| Self(Kind::WebSocket(Box::new(port))))
+    }
+
+    /// INFO's `tls_required`.
+    pub fn tls_required(&self) -> bool {
+        self.acceptor().is_some() && !self.tls_available()
+    }
+
+    /// INFO's `tls_available`: TLS is offered, but optional.
+    pub fn tls_available(&self) -> bool {
+        matches!(&self.0, Kind::Tls(port) if port.allows_plain)
+    }
+
+    /// INFO's `tls_verify`.
+    pub fn tls_verify(&self) -> bool {
+        self.acceptor().is_some_and(Acceptor::verifies)
+    }
+
+    fn acceptor(&self) -> Option<&Acceptor> {
+        match &self.0 {
+            Kind::Plain => None,
+            Kind::Tls(port) => Some(&port.acceptor),
+            Kind::WebSocket(port) => port.acceptor(),
+        }
+    }
+
+    /// Runs the port's handshakes and sends `greeting`, the INFO line.
+    pub async fn establish(
+        &self,
+        mut socket: TcpStream,
+        greeting: &[u8],
+        offload: &Offload,
+    ) -> Result<Established, HandshakeError> {
+        // Boxed, so that a plain connection's task need not have room for their state.
+        match &self.0 {
+            Kind::Plain => {
+                greet_plainly(&mut socket, greeting).await?;
+                Ok(Established::plain(socket))
+            }
+            Kind::Tls(port) => Box::pin(port.establish(socket, greeting, offload)).await,
+            Kind::WebSocket(port) => {
+                Box::pin(async { greet(port.upgrade(socket, offload).await?, greeting).await })
+                    .await
+            }
+        }
+    }
+}
+
+struct TlsPort {
+    acceptor: Acceptor,
+    handshake_first: HandshakeFirst,
+    allows_plain: bool,
+}
+
+impl TlsPort {
+    async fn establish(
+        &self,
+        mut socket: TcpStream,
+        greeting: &[u8],
+        offload: &Offload,
+    ) -> Result<Established, HandshakeError> {
+        let handshake_is_first = match self.handshake_first {
+            HandshakeFirst::No => false,
+            HandshakeFirst::Always => true,
+            HandshakeFirst::Fallback(delay) => {
+                timeout(delay, starts_tls(&socket)).await.unwrap_or(Ok(false))?
+            }
+        };
+        if !handshake_is_first {
+            greet_plainly(&mut socket, greeting).await?;
+            // A silent client counts as plain, and so meets the session's own timeouts.
+            if self.allows_plain
+                && !timeout(self.acceptor.timeout(), starts_tls(&socket))
+                    .await
+                    .unwrap_or(Ok(false))?
+            {
+                return Ok(Established::plain(socket));
+            }
+        }
+        let (stream, details) = self.acceptor.accept(socket, offload).await?;
+        let established = tls::established(stream, details);
+        if handshake_is_first { greet(established, greeting).await } else { Ok(established) }
+    }
+}
+
+/// Waits for the client's first byte, and leaves it unread.
+async fn starts_tls(socket: &TcpStream) -> io::Result<bool> {
+    let mut first = [0];
+    socket.peek(&mut first).await?;
+    Ok(first == [TLS_HANDSHAKE_RECORD])
+}
+
+async fn greet_plainly(socket: &mut TcpStream, greeting: &[u8]) -> io::Result<()> {
+    // A new socket has room, but tokio would first wait a turn to be told so.
+    let sent = SockRef::from(&*socket).send(greeting).unwrap_or(0);
+    socket.write_all(&greeting[sent..]).await
+}
+
+async fn greet(
+    mut established: Established,
+    greeting: &[u8],
+) -> Result<Established, HandshakeError> {
+    established.stream.writer.write_all(greeting).await?;
+    established.stream.writer.flush().await?;
+    Ok(established)
+}

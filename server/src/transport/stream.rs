@@ -1,0 +1,27 @@
+//! A connection as two byte streams, whatever carries them.
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::net::tcp::OwnedWriteHalf;
+
+/// The reader stays with the connection's task; the writer is used by any thread.
+pub(crate) struct Stream {
+    pub reader: Box<dyn AsyncRead + Send + Unpin>,
+    pub writer: Box<dyn Writer>,
+}
+
+impl Stream {
+    /// Bare TCP.
+    pub fn plain(socket: TcpStream) -> Self {
+        let (reader, writer) = socket.into_split();
+        Self { reader: Box::new(reader), writer: Box::new(writer) }
+    }
+}
+
+/// The sending half of a [`Stream`].
+pub(crate) trait Writer: AsyncWrite + Send + Unpin {
+    /// Sets what the shutdown tells the peer, if the transport can say why it closes.
+    fn set_close_code(&mut self, _code: u16, _reason: &str) {}
+}
+
+impl Writer for OwnedWriteHalf {}

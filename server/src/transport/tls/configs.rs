@@ -1,0 +1,122 @@
+//! From a `tls` block to rustls's configurations.
+
+use std::sync::Arc;
+
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::ServerName;
+use rustls::server::{ClientHello, ResolvesServerCert, VerifierBuilderError};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion, version};
+
+use super::verifier::{PeerVerifier, check_name};
+use crate::config::{Tls, TlsVersion};
+
+/// Why a `tls` block cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    /// There is nothing to present.
+    #[error("TLS needs a certificate and its key")]
+    NoCertificate,
+    /// A certificate is malformed, or its key is another's or of an unsupported kind.
+    #[error("the TLS certificate and key cannot be used: {0}")]
+    Certificate(rustls::Error),
+    /// No authority was given or found that peers could be verified against.
+    #[error("no certificate authority to verify peers with; set `ca_file` ({0})")]
+    NoAuthority(#[from] VerifierBuilderError),
+    /// The versions, suites and curves leave nothing to negotiate.
+    #[error("the TLS versions, cipher suites and curves cannot be used together: {0}")]
+    Algorithms(rustls::Error),
+}
+
+/// For accepting connections; `verify` demands a certificate of the peer.
+pub(super) fn server(options: &Tls, verify: bool) -> Result<Arc<ServerConfig>, TlsError> {
+    let provider = provider(options);
+    let builder = ServerConfig::builder_with_provider(provider.clone())
+        .with_protocol_versions(versions(options))
+        .map_err(TlsError::Algorithms)?;
+    let builder = if verify {
+        builder.with_client_cert_verifier(verifier(options, &provider)?)
+    } else {
+        builder.with_no_client_auth()
+    };
+    Ok(Arc::new(builder.with_cert_resolver(Arc::new(Identities::new(options, &provider)?))))
+}
+
+/// For dialling routes, as the first identity.
+pub(super) fn client(options: &Tls) -> Result<Arc<ClientConfig>, TlsError> {
+    let provider = provider(options);
+    let identity = Identities::new(options, &provider)?.0.swap_remove(0);
+    let config = ClientConfig::builder_with_provider(provider.clone())
+        .with_protocol_versions(versions(options))
+        .map_err(TlsError::Algorithms)?
+        .dangerous()
+        .with_custom_certificate_verifier(verifier(options, &provider)?)
+        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+    Ok(Arc::new(config))
+}
+
+fn provider(options: &Tls) -> Arc<CryptoProvider> {
+    let mut provider = aws_lc_rs::default_provider();
+    if !options.cipher_suites.is_empty() {
+        provider.cipher_suites.retain(|suite| {
+            matches!(suite, SupportedCipherSuite::Tls13(_))
+                || options.cipher_suites.contains(&suite.suite())
+        });
+    }
+    if !options.curves.is_empty() {
+        let group =
+            |name| aws_lc_rs::ALL_KX_GROUPS.iter().copied().find(|group| group.name() == name);
+        provider.kx_groups = options.curves.iter().copied().filter_map(group).collect();
+    }
+    Arc::new(provider)
+}
+
+fn versions(options: &Tls) -> &'static [&'static SupportedProtocolVersion] {
+    static NEWEST_FIRST: [&SupportedProtocolVersion; 2] = [&version::TLS13, &version::TLS12];
+    match options.min_version {
+        TlsVersion::V1_2 => &NEWEST_FIRST,
+        TlsVersion::V1_3 => &NEWEST_FIRST[..1],
+    }
+}
+
+fn verifier(options: &Tls, provider: &Arc<CryptoProvider>) -> Result<Arc<PeerVerifier>, TlsError> {
+    let trusted = if options.ca.is_empty() {
+        rustls_native_certs::load_native_certs().certs
+    } else {
+        options.ca.clone()
+    };
+    Ok(Arc::new(PeerVerifier::new(trusted, options.insecure, provider)?))
+}
+
+/// The node's certificates, of which there is at least one.
+#[derive(Debug)]
+struct Identities(Vec<Arc<CertifiedKey>>);
+
+impl Identities {
+    fn new(options: &Tls, provider: &CryptoProvider) -> Result<Self, TlsError> {
+        if options.identities.is_empty() {
+            return Err(TlsError::NoCertificate);
+        }
+        let keys = options.identities.iter().map(|identity| {
+            CertifiedKey::from_der(identity.chain.clone(), identity.key.clone_key(), provider)
+                .map(Arc::new)
+        });
+        keys.collect::<Result<_, _>>().map(Self).map_err(TlsError::Certificate)
+    }
+}
+
+impl ResolvesServerCert for Identities {
+    /// The first that the peer can verify, preferring one with the name that it asked for.
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let wanted = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
+        let has_name = |identity: &CertifiedKey| match (identity.cert.first(), &wanted) {
+            (Some(certificate), Some(name)) => check_name(certificate, name).is_ok(),
+            _ => false,
+        };
+        let usable = self
+            .0
+            .iter()
+            .filter(|identity| identity.key.choose_scheme(hello.signature_schemes()).is_some());
+        usable.min_by_key(|identity| !has_name(identity)).cloned()
+    }
+}

@@ -1,0 +1,258 @@
+//! TLS handshakes for every kind of listener and for dialled routes.
+//!
+//! Handshakes run on [`Offload`]'s threads and are bounded in time; rustls bounds their size.
+//! When in a connection's life the handshake comes is up to `endpoint` and the cluster.
+
+mod certificate;
+mod configs;
+mod verifier;
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{CommonState, ProtocolVersion};
+use tokio::io::WriteHalf;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+pub(crate) use self::certificate::CertificateNames;
+pub use self::configs::TlsError;
+use super::buffered::{BufferedSocket, Gather};
+use super::endpoint::{Established, HandshakeError};
+use super::offload::Offload;
+use super::stream::{Stream, Writer};
+use crate::config::{self, Tls};
+
+/// Encrypted bytes that may wait for the socket, and so the size of a system call.
+const WRITE_BUFFER: usize = 128 * 1024;
+
+/// A connection whose handshake is done.
+pub(crate) type TlsStream = tokio_rustls::TlsStream<BufferedSocket>;
+
+/// What a handshake settled.
+#[derive(Debug, Clone)]
+pub(crate) struct TlsDetails {
+    /// `1.2` or `1.3`.
+    pub version: &'static str,
+    /// The IANA name, such as `TLS_AES_128_GCM_SHA256`.
+    pub cipher_suite: String,
+    /// The peer's certificate, if it had to show one.
+    pub certificate: Option<Arc<CertificateNames>>,
+}
+
+/// The accepting side of TLS.
+pub(crate) struct Acceptor {
+    acceptor: TlsAcceptor,
+    terms: Terms,
+    verifies: bool,
+    rate_limit: Option<RateLimit>,
+}
+
+impl Acceptor {
+    /// For clients, who show a certificate if the options ask for one.
+    pub fn for_clients(options: &Tls) -> Result<Self, TlsError> {
+        Self::new(
+            options,
+            options.verify || options.verify_and_map || !options.pinned_certs.is_empty(),
+        )
+    }
+
+    /// For HTTPS monitoring, which borrows the clients' certificate and none of their checks.
+    pub fn for_monitoring(options: &Tls) -> Result<Self, TlsError> {
+        Self::new(
+            &Tls { pinned_certs: Vec::new(), connection_rate_limit: None, ..options.clone() },
+            false,
+        )
+    }
+
+    fn new(options: &Tls, verifies: bool) -> Result<Self, TlsError> {
+        Ok(Self {
+            acceptor: configs::server(options, verifies)?.into(),
+            terms: Terms::new(options),
+            verifies,
+            rate_limit: options.connection_rate_limit.map(RateLimit::new),
+        })
+    }
+
+    /// Whether peers must show a certificate.
+    pub fn verifies(&self) -> bool {
+        self.verifies
+    }
+
+    /// How long a peer has for its handshake.
+    pub fn timeout(&self) -> Duration {
+        self.terms.timeout
+    }
+
+    /// Runs the handshake, which must start with the next byte.
+    pub async fn accept(
+        &self,
+        socket: TcpStream,
+        offload: &Offload,
+    ) -> Result<(TlsStream, TlsDetails), HandshakeError> {
+        if self.rate_limit.as_ref().is_some_and(|limit| !limit.admits(Instant::now())) {
+            return Err(HandshakeError::RateLimited);
+        }
+        self.terms.complete(self.acceptor.accept(BufferedSocket::new(socket)), offload).await
+    }
+}
+
+/// Mutual TLS for routes, from the first byte.
+pub(crate) struct RouteTls {
+    acceptor: Acceptor,
+    connector: TlsConnector,
+    /// If set, an accepted peer's certificate must be for one of these.
+    known_hosts: Option<Vec<ServerName<'static>>>,
+}
+
+impl RouteTls {
+    /// `None` if the cluster's routes are plain.
+    pub fn new(cluster: &config::Cluster) -> Result<Option<Self>, TlsError> {
+        let Some(options) = &cluster.tls else { return Ok(None) };
+        let hosts =
+            cluster.routes.iter().filter_map(|route| route.address.host.clone().try_into().ok());
+        Ok(Some(Self {
+            acceptor: Acceptor::new(options, true)?,
+            connector: configs::client(options)?.into(),
+            known_hosts: options.check_known_urls.then(|| hosts.collect()),
+        }))
+    }
+
+    /// Runs the handshake with a peer that dialled this node.
+    pub async fn accept(
+        &self,
+        socket: TcpStream,
+        offload: &Offload,
+    ) -> Result<Established, HandshakeError> {
+        let (stream, details) = self.acceptor.accept(socket, offload).await?;
+        let certificate = peer_certificate(stream.get_ref().1);
+        let names =
+            |host| certificate.is_some_and(|shown| verifier::check_name(shown, host).is_ok());
+        if self.known_hosts.as_ref().is_some_and(|hosts| !hosts.iter().any(names)) {
+            return Err(HandshakeError::UnknownHost);
+        }
+        Ok(established(stream, details))
+    }
+
+    /// Runs the handshake with a dialled peer, whose certificate must be for `host`.
+    pub async fn connect(
+        &self,
+        socket: TcpStream,
+        host: &str,
+        offload: &Offload,
+    ) -> Result<Established, HandshakeError> {
+        let name = ServerName::try_from(host.to_owned())
+            .map_err(|error| HandshakeError::Tls(io::Error::other(error)))?;
+        let connector = self.connector.clone();
+        // Making the first flight generates keys, so that belongs on the other thread too.
+        let handshake = async move { connector.connect(name, BufferedSocket::new(socket)).await };
+        let (stream, details) = self.acceptor.terms.complete(handshake, offload).await?;
+        Ok(established(stream, details))
+    }
+}
+
+/// Splits a TLS connection into the halves that a session uses.
+pub(super) fn established(stream: TlsStream, details: TlsDetails) -> Established {
+    let (reader, writer) = tokio::io::split(stream);
+    let stream = Stream { reader: Box::new(Gather::new(reader)), writer: Box::new(writer) };
+    Established { stream, tls: Some(Arc::new(details)), cookies: None, probation: None }
+}
+
+impl Writer for WriteHalf<TlsStream> {}
+
+/// What holds for a handshake in either direction.
+struct Terms {
+    timeout: Duration,
+    pinned_keys: Vec<[u8; 32]>,
+}
+
+impl Terms {
+    fn new(options: &Tls) -> Self {
+        Self { timeout: options.timeout, pinned_keys: options.pinned_certs.clone() }
+    }
+
+    async fn complete<S: Into<TlsStream>>(
+        &self,
+        handshake: impl Future<Output = io::Result<S>> + Send + 'static,
+        offload: &Offload,
+    ) -> Result<(TlsStream, TlsDetails), HandshakeError> {
+        let work = offload.handshake(async {
+            let mut stream = handshake.await?.into();
+            match &mut stream {
+                TlsStream::Client(client) => {
+                    client.get_mut().1.set_buffer_limit(Some(WRITE_BUFFER));
+                }
+                TlsStream::Server(server) => {
+                    server.get_mut().1.set_buffer_limit(Some(WRITE_BUFFER));
+                }
+            }
+            let details = describe(stream.get_ref().1);
+            Ok((stream, details))
+        });
+        let outcome = timeout(self.timeout, work).await.map_err(|_| HandshakeError::TlsTimeout)?;
+        let (stream, details) = outcome?.map_err(HandshakeError::Tls)?;
+        let is_pinned =
+            |shown: &Arc<CertificateNames>| self.pinned_keys.contains(&shown.key_digest);
+        if !self.pinned_keys.is_empty() && !details.certificate.as_ref().is_some_and(is_pinned) {
+            return Err(HandshakeError::NotPinned);
+        }
+        Ok((stream, details))
+    }
+}
+
+fn peer_certificate(connection: &CommonState) -> Option<&CertificateDer<'static>> {
+    connection.peer_certificates()?.first()
+}
+
+fn describe(connection: &CommonState) -> TlsDetails {
+    let suite = connection.negotiated_cipher_suite().and_then(|suite| suite.suite().as_str());
+    TlsDetails {
+        version: if connection.protocol_version() == Some(ProtocolVersion::TLSv1_2) {
+            "1.2"
+        } else {
+            "1.3"
+        },
+        cipher_suite: suite.unwrap_or_default().replace("TLS13_", "TLS_"),
+        certificate: peer_certificate(connection).and_then(CertificateNames::read).map(Arc::new),
+    }
+}
+
+/// Admits a number of handshakes in each second.
+struct RateLimit {
+    per_second: u32,
+    /// When the present second began, and the handshakes since.
+    window: Mutex<(Instant, u32)>,
+}
+
+impl RateLimit {
+    fn new(per_second: u32) -> Self {
+        Self { per_second, window: Mutex::new((Instant::now(), 0)) }
+    }
+
+    fn admits(&self, now: Instant) -> bool {
+        let (start, count) = &mut *self.window.lock();
+        if now.duration_since(*start) >= Duration::from_secs(1) {
+            (*start, *count) = (now, 0);
+        }
+        *count = count.saturating_add(1);
+        *count <= self.per_second
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_limit_admits_its_quota_anew_each_second() {
+        let limit = RateLimit::new(2);
+        let start = limit.window.lock().0;
+        let admitted = [0, 10, 999, 1000, 1001, 1002]
+            .map(|ms| limit.admits(start + Duration::from_millis(ms)));
+        assert_eq!(admitted, [true, true, false, true, true, false]);
+    }
+}
