@@ -1,4 +1,5 @@
 //! The `midge` command: publish, subscribe, benchmark and inspect any NATS server.
 
 pub mod connection;
+pub mod load;
 mod terminal;

@@ -1,0 +1,137 @@
+//! Every load, by suite. Messages have 128 bytes unless the title says otherwise.
+
+use serde::Serialize;
+
+use super::figure::Figure::{Bandwidth, CpuEach, MemoryEach, TimeEach};
+use super::load::Disturbance::{BcryptStorm, Departure, Polling, StuckReader, TlsStorm};
+use super::load::Feature::{
+    Bcrypt, Import, LargePayloads, Mapping, Monitoring, Permissions, Tls, WebSocket,
+};
+use super::load::Layout::{Across, Everywhere};
+use super::load::Work::{
+    Backlog, Beside, Bystander, Connect, Fetch, Gather, Idle, Publish, Request, Subscribe,
+};
+use super::load::{Contest, Crowd, Load, Pace, Work};
+use super::shapes::*;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+const ENDPOINTS: &[&str] = &["/varz", "/connz", "/subsz", "/routez"];
+
+/// A group of loads with one purpose.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Suite {
+    /// The loads that midge has speed and memory targets for
+    Targets,
+    /// Shapes that nothing was tuned to
+    Wide,
+    /// Latency and CPU at fixed rates
+    Latency,
+    /// Bystanders beside stuck readers, storms and crowds
+    Strain,
+}
+
+impl Suite {
+    pub(super) fn loads(self) -> Vec<Load> {
+        match self {
+            Self::Targets => targets(),
+            Self::Wide => wide(),
+            Self::Latency => latency(),
+            Self::Strain => strain(),
+        }
+    }
+}
+
+fn flood(flow: Flow) -> Work {
+    Publish(vec![flow], Pace::Flood)
+}
+
+fn crowd(connections: usize, subscriptions: usize) -> Crowd {
+    Crowd { connections, subscriptions }
+}
+
+#[rustfmt::skip]
+fn targets() -> Vec<Load> {
+    let load = Load::new;
+    vec![
+        load("16b", "1 to 1, 16 B", flood(pair(16))).times(7.0),
+        load("128b", "1 to 1", flood(pair(128))).times(4.0),
+        load("headers", "1 to 1 with headers", flood(with_headers())).times(4.0),
+        load("1k", "1 to 1, 1 KiB", flood(pair(KIB))).judged_by(Bandwidth).times(2.0),
+        load("64k", "1 to 1, 64 KiB", flood(pair(64 * KIB))).judged_by(Bandwidth).times(2.0),
+        load("fanout10", "Fan-out to 10", flood(fan_out(10))).times(3.5),
+        load("fanout300", "Fan-out to 300", flood(fan_out(300))).times(3.5),
+        load("fanin", "Fan-in from 40", flood(fan_in(40))).times(6.0),
+        load("queue", "Queue group of 12", flood(queue_groups(1, 12))).times(4.0),
+        load("wildcard", "200,000 subjects under one wildcard", flood(under_wildcard(200_000))).times(10.0),
+        load("literals", "100,000 literal subscriptions", flood(literals(100_000))).times(10.0),
+        load("churn", "SUB and UNSUB every 20 messages", flood(with_churn(20))).times(10.0),
+        load("route", "Across a route: 1 to 1", flood(pair(128))).on(Across(2)).times(4.0),
+        load("route-fanout", "Across routes: fan-out to 10", flood(fan_out(10))).on(Across(3)).times(4.0),
+        load("route-queue", "Across routes: queue of 12", flood(queue_groups(1, 12))).on(Across(3)).times(4.0),
+        load("request", "Requests, one caller", Request(1)).times(2.5),
+        load("request50", "Requests, 50 callers", Request(50)).times(2.5),
+        load("route-request", "Requests across a route", Request(1)).on(Across(2)).times(2.0),
+        load("subs", "300,000 SUBs", Subscribe(300_000)).times(4.0),
+        load("route-subs", "300,000 SUBs over a route", Subscribe(300_000)).on(Across(2)).times(4.0),
+        load("connect", "Connect, subscribe, first message", Connect).times(2.0),
+        load("tls", "TLS", flood(pair(128))).with(Tls).times(2.0),
+        load("websocket", "WebSocket", flood(pair(128))).with(WebSocket).times(2.0),
+        load("permissions", "Permissions", flood(renamed("bench.>"))).with(Permissions).times(2.0),
+        load("import", "Stream import", flood(renamed("from.bench.>"))).with(Import).times(2.0),
+        load("mapping", "Subject mapping", flood(renamed("mapped.>"))).with(Mapping).times(2.0),
+        load("monitoring", "/connz with 1,000 connections", Fetch(&["/connz"])).with(Monitoring).among(crowd(1000, 1000)).times(2.0),
+        load("connection-memory", "Memory per idle connection", Gather(crowd(5000, 0))).judged_by(MemoryEach).at_most(3000.0).heavy(3),
+        load("subscription-memory", "Memory per subscription", Gather(crowd(10, 300_000))).judged_by(MemoryEach).at_most(290.0).heavy(3),
+    ]
+}
+
+#[rustfmt::skip]
+fn wide() -> Vec<Load> {
+    let load = Load::new;
+    let gnatsd = Contest::PeerWithFlag("--cluster_dialect", "gnatsd");
+    let trickle = Publish(vec![one_subject_each(10_000)], Pace::PerSecond(1000.0));
+    vec![
+        load("mixed", "Mixed sizes, 0 B to 8 MiB", flood(mixed_sizes())).with(LargePayloads).judged_by(Bandwidth).times(2.0),
+        load("long-subjects", "Subjects of 16 tokens and 250 B", flood(long_subjects())).times(2.0),
+        load("overlap", "4,096 overlapping wildcards", flood(overlapping_wildcards())).times(2.0),
+        load("mostly-idle", "10,000 connections at 1,000/s", trickle).judged_by(CpuEach).times(1.0).heavy(3),
+        load("unbuffered", "One message per system call", Publish(vec![fan_in(8)], Pace::OnePerWrite)).judged_by(CpuEach).times(2.0),
+        load("queues", "50 queue groups of 4", flood(queue_groups(50, 4))).times(2.0),
+        load("five-nodes", "Five nodes, each to all", flood(Flow { publishers: 5, ..fan_out(5) })).on(Everywhere(5)).times(2.0),
+        load("gnatsd", "gnatsd dialect: 1 to 1", flood(pair(128))).on(Across(2)).contest(gnatsd).times(2.0),
+        load("gnatsd-queue", "gnatsd dialect: queue of 12", flood(queue_groups(1, 12))).on(Across(3)).contest(gnatsd).times(2.0),
+        load("workers", "Two workers against one: 8 flows", Publish(independent(8), Pace::Flood)).contest(Contest::Workers),
+        load("workers-fanin", "Two workers against one: fan-in", flood(fan_in(40))).contest(Contest::Workers),
+    ]
+}
+
+#[rustfmt::skip]
+fn latency() -> Vec<Load> {
+    let load = Load::new;
+    let paced = |pace| Publish(vec![pair(128)], pace);
+    vec![
+        load("idle", "CPU with 100 idle connections", Idle).among(crowd(100, 100)),
+        load("paced-1k", "p99 at 1,000/s", paced(Pace::PerSecond(1e3))).times(1.0),
+        load("paced-100k", "p99 at 100,000/s", paced(Pace::PerSecond(1e5))).times(1.0),
+        load("paced-half", "p99 at half the peer's peak", paced(Pace::HalfOfPeak)).times(1.0),
+    ]
+}
+
+#[rustfmt::skip]
+fn strain() -> Vec<Load> {
+    let load = Load::new;
+    let big = crowd(10_000, 1_000_000);
+    vec![
+        load("stuck", "Rate kept beside a stuck reader", Beside(pair(128), StuckReader)).at_least(0.8).heavy(3),
+        load("backlog", "50 stuck readers of 60 MiB", Backlog { readers: 50, bytes: 60 * MIB }).at_most((150 * MIB) as f64).heavy(1),
+        load("departure", "Worst wait while 200,000 subscriptions leave", Bystander(Departure(200_000))).at_most(0.02).heavy(3),
+        load("bcrypt-storm", "Worst wait in a storm of bcrypt logins", Bystander(BcryptStorm)).with(Bcrypt).heavy(3),
+        load("tls-storm", "Worst wait in a storm of TLS handshakes", Bystander(TlsStorm)).with(Tls).heavy(3),
+        load("scale-tenth", "1,500 connections, 300,000 subscriptions", Gather(crowd(1500, 300_000))).judged_by(TimeEach).heavy(1),
+        load("scale", "15,000 connections, 3 million subscriptions", Gather(crowd(15_000, 3_000_000))).judged_by(TimeEach).heavy(1),
+        load("polling", "Rate kept while a big node is polled", Beside(pair(128), Polling(ENDPOINTS))).with(Monitoring).among(big).at_least(0.95).heavy(3),
+        load("big-replies", "Reply time of a big node's endpoints", Fetch(ENDPOINTS)).with(Monitoring).among(big).judged_by(TimeEach).times(2.0).heavy(1),
+    ]
+}

@@ -1,0 +1,195 @@
+//! The vocabulary in which the catalog describes a load.
+
+use midge_cli::load::Flow;
+use serde::Serialize;
+
+use super::figure::Figure;
+
+/// One row of the table.
+#[derive(Debug, Clone)]
+pub(super) struct Load {
+    /// What `--only` calls it.
+    pub(super) name: &'static str,
+    pub(super) title: &'static str,
+    pub(super) work: Work,
+    /// The figure whose ratio is reported.
+    pub(super) figure: Figure,
+    pub(super) target: Option<Target>,
+    pub(super) layout: Layout,
+    pub(super) feature: Feature,
+    /// Idle clients that are there throughout.
+    pub(super) crowd: Crowd,
+    pub(super) contest: Contest,
+    pub(super) max_rounds: usize,
+    /// Whether each round needs new servers, because it leaves its mark on them, or because
+    /// two sets of its connections would not fit in one process.
+    pub(super) is_fresh: bool,
+}
+
+/// What is done to the servers in a round.
+#[derive(Debug, Clone)]
+pub(super) enum Work {
+    Publish(Vec<Flow>, Pace),
+    /// This many callers, and one responder.
+    Request(usize),
+    /// One client makes this many subscriptions, and every node learns of them.
+    Subscribe(usize),
+    /// Clients connect, subscribe, receive their own message and leave.
+    Connect,
+    /// The crowd arrives. An operation is a subscription or, without any, a connection.
+    Gather(Crowd),
+    /// These monitoring endpoints are fetched in turn.
+    Fetch(&'static [&'static str]),
+    Idle,
+    /// The flow runs alone, and then beside the disturbance.
+    Beside(Flow, Disturbance),
+    /// A lone caller is timed during the disturbance.
+    Bystander(Disturbance),
+    /// `bytes` are published to `readers` that never read.
+    Backlog {
+        readers: usize,
+        bytes: usize,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Pace {
+    Flood,
+    OnePerWrite,
+    PerSecond(f64),
+    /// Half of what the peer manages in a flood.
+    HalfOfPeak,
+}
+
+/// What other clients do meanwhile.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Disturbance {
+    StuckReader,
+    /// These monitoring endpoints are fetched once a second.
+    Polling(&'static [&'static str]),
+    /// A client with this many subscriptions disconnects.
+    Departure(usize),
+    /// Logins as a user whose password is hashed.
+    BcryptStorm,
+    /// Full handshakes, with no session to resume.
+    TlsStorm,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Crowd {
+    pub(super) connections: usize,
+    /// Between them, each on a subject of its own.
+    pub(super) subscriptions: usize,
+}
+
+/// How many nodes there are, and who connects to which.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Layout {
+    Single,
+    /// Senders on the first of this many nodes, and receivers on the others.
+    Across(usize),
+    /// Both on all of this many nodes.
+    Everywhere(usize),
+}
+
+/// What the servers are configured with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Feature {
+    Plain,
+    LargePayloads,
+    Monitoring,
+    Tls,
+    WebSocket,
+    Permissions,
+    Bcrypt,
+    /// Senders and receivers are in different accounts. `bench.>` is imported under `from`.
+    Import,
+    /// `bench.X.Y` becomes `mapped.Y.X`.
+    Mapping,
+}
+
+/// Who is compared with whom.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Contest {
+    Peer,
+    /// Against the peer, with a flag that only midge has.
+    PeerWithFlag(&'static str, &'static str),
+    /// midge with two workers against midge with one, unpinned.
+    Workers,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Target {
+    /// At least this many times better than the peer.
+    Times(f64),
+    /// For the figure itself.
+    AtMost(f64),
+    /// For the figure itself.
+    AtLeast(f64),
+}
+
+impl Load {
+    /// On one plain node, judged by the figure that is usual for the work.
+    pub(super) fn new(name: &'static str, title: &'static str, work: Work) -> Self {
+        let (figure, is_fresh) = match work {
+            Work::Publish(_, Pace::PerSecond(_) | Pace::HalfOfPeak) => (Figure::P99, false),
+            Work::Publish(..) | Work::Request(_) | Work::Fetch(_) => (Figure::Rate, false),
+            Work::Subscribe(_) | Work::Connect | Work::Gather(_) => (Figure::Rate, true),
+            Work::Idle => (Figure::ServerBusy, false),
+            Work::Beside(..) => (Figure::Kept, true),
+            Work::Bystander(_) => (Figure::WorstWait, true),
+            Work::Backlog { .. } => (Figure::PeakMemory, true),
+        };
+        Self {
+            name,
+            title,
+            work,
+            figure,
+            target: None,
+            layout: Layout::Single,
+            feature: Feature::Plain,
+            crowd: Crowd::default(),
+            contest: Contest::Peer,
+            max_rounds: usize::MAX,
+            is_fresh,
+        }
+    }
+
+    pub(super) fn times(self, ratio: f64) -> Self {
+        Self { target: Some(Target::Times(ratio)), ..self }
+    }
+
+    pub(super) fn at_most(self, value: f64) -> Self {
+        Self { target: Some(Target::AtMost(value)), ..self }
+    }
+
+    pub(super) fn at_least(self, value: f64) -> Self {
+        Self { target: Some(Target::AtLeast(value)), ..self }
+    }
+
+    pub(super) fn judged_by(self, figure: Figure) -> Self {
+        Self { figure, ..self }
+    }
+
+    pub(super) fn on(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
+    pub(super) fn with(self, feature: Feature) -> Self {
+        Self { feature, ..self }
+    }
+
+    pub(super) fn among(self, crowd: Crowd) -> Self {
+        Self { crowd, ..self }
+    }
+
+    pub(super) fn contest(self, contest: Contest) -> Self {
+        Self { contest, ..self }
+    }
+
+    /// For loads that are slow to set up: new servers each round, and at most this many rounds.
+    pub(super) fn heavy(self, max_rounds: usize) -> Self {
+        Self { max_rounds, is_fresh: true, ..self }
+    }
+}

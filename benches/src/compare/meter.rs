@@ -1,0 +1,46 @@
+//! What the servers and the generator use during a round.
+
+use std::process;
+use std::time::{Duration, Instant};
+
+use super::figure::{Figure, Sample};
+use super::stage::Stage;
+use crate::usage;
+
+/// The readings at the start.
+pub(super) struct Meter {
+    server_cpu: Option<f64>,
+    generator_cpu: Option<f64>,
+    time: Instant,
+}
+
+impl Meter {
+    pub(super) fn start(stage: &Stage) -> Self {
+        let server_cpu = stage.total(usage::cpu_seconds);
+        Self { server_cpu, generator_cpu: usage::cpu_seconds(process::id()), time: Instant::now() }
+    }
+
+    pub(super) fn finish(self, stage: &Stage, operations: u64) -> Sample {
+        let elapsed = self.time.elapsed();
+        self.finish_after(stage, operations, elapsed)
+    }
+
+    /// For operations that were timed more closely than by the meter.
+    pub(super) fn finish_after(self, stage: &Stage, operations: u64, elapsed: Duration) -> Sample {
+        let end = Self::start(stage);
+        let used = |before: Option<f64>, after: Option<f64>| Some((after? - before?).max(0.0));
+        let server = used(self.server_cpu, end.server_cpu);
+        let generator = used(self.generator_cpu, end.generator_cpu);
+        let (wall, elapsed) = ((end.time - self.time).as_secs_f64(), elapsed.as_secs_f64());
+        let operations = Some(operations as f64).filter(|&count| count > 0.0);
+        let figures = [
+            (Figure::Rate, operations.map(|count| count / elapsed)),
+            (Figure::TimeEach, operations.map(|count| elapsed / count)),
+            (Figure::CpuEach, server.zip(operations).map(|(cpu, count)| cpu / count)),
+            (Figure::ServerBusy, server.map(|cpu| cpu / wall)),
+            (Figure::GeneratorBusy, generator.map(|cpu| cpu / wall)),
+            (Figure::PeakMemory, stage.total(usage::peak_memory)),
+        ];
+        figures.into_iter().filter_map(|(figure, value)| Some((figure, value?))).collect()
+    }
+}

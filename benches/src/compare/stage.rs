@@ -1,0 +1,187 @@
+//! The servers of one side of a load: configured, started, meshed, and with their crowd.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use midge_cli::connection::{ConnectOptions, Dialer, TlsOptions};
+use midge_cli::load::{Barrier, Client, Endpoint, Placement};
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::load::{Crowd, Feature, Layout, Load};
+use super::shapes::{SUBJECT, name, numbered_subscriptions};
+use crate::cores::Cores;
+use crate::node::{Launch, Node, free_port};
+
+const PERMISSIONS: &str = r#"
+authorization { users: [{ user: bench, password: bench, permissions: {
+    publish: { allow: ["orders.*.created", "_INBOX.>", "bench.>"], deny: "bench.secret.>" }
+    subscribe: { allow: ["orders.>", "_INBOX.>", "bench.>"], deny: "bench.secret.>" }
+}}]}"#;
+
+const IMPORT: &str = r#"
+accounts {
+    A { users: [{ user: bench, password: bench }], exports: [{ stream: "bench.>" }] }
+    B {
+        users: [{ user: importer, password: bench }]
+        imports: [{ stream: { account: A, subject: "bench.>" }, prefix: from }]
+    }
+}"#;
+
+const MAPPING: &str = r#"mappings { "bench.*.*": "mapped.{{wildcard(2)}}.{{wildcard(1)}}" }"#;
+
+/// A server program, and a flag that sets it apart.
+#[derive(Debug, Clone)]
+pub(super) struct Contender {
+    pub(super) program: PathBuf,
+    pub(super) flag: Option<(&'static str, &'static str)>,
+}
+
+pub(super) struct Stage {
+    nodes: Vec<Node>,
+    pub(super) placement: Placement,
+    /// The first node's monitoring or WebSocket port, if the feature has one.
+    pub(super) extra_port: u16,
+    /// Dropped after the nodes, which therefore spend no time on their leaving.
+    pub(super) crowd: Vec<Client>,
+    _directory: TempDir,
+}
+
+impl Stage {
+    pub(super) async fn start(load: &Load, contender: &Contender, cores: Cores) -> Result<Self> {
+        let (directory, extra_port) = (TempDir::new()?, free_port()?);
+        let size = match load.layout {
+            Layout::Single => 1,
+            Layout::Across(size) | Layout::Everywhere(size) => size,
+        };
+        let dialer = dialer(load.feature, directory.path());
+        let (mut nodes, mut route_ports) = (Vec::new(), Vec::new());
+        let mut everyone = Placement { senders: Vec::new(), receivers: Vec::new() };
+        for index in 0..size {
+            let mut launch = Launch::new(&contender.program, directory.path())?;
+            launch = configure(launch, load.feature, directory.path(), extra_port)?;
+            if let Some((name, value)) = contender.flag {
+                launch = launch.flag(name, value);
+            }
+            if size > 1 {
+                route_ports.push(free_port()?);
+                launch = launch.cluster(route_ports[index], &route_ports[..index.min(1)]);
+            }
+            nodes.push(launch.start(cores).await?);
+
+            let [sender, receiver] = urls(load.feature, launch.port, extra_port);
+            everyone.senders.push(Endpoint { url: sender.parse()?, dialer: dialer.clone() });
+            everyone.receivers.push(Endpoint { url: receiver.parse()?, dialer: dialer.clone() });
+            // Nodes that join at the same moment dial each other, and then drop spare routes.
+            if index > 0 {
+                Barrier::pass_all(&everyone, &name(SUBJECT)).await?;
+            }
+        }
+        if let Layout::Across(_) = load.layout {
+            everyone.senders.truncate(1);
+            everyone.receivers.remove(0);
+        }
+        let mut stage = Self {
+            nodes,
+            placement: everyone,
+            extra_port,
+            crowd: Vec::new(),
+            _directory: directory,
+        };
+        stage.gather(load.crowd).await?;
+        Ok(stage)
+    }
+
+    /// Connects the crowd and makes its subscriptions.
+    pub(super) async fn gather(&mut self, crowd: Crowd) -> Result<()> {
+        let mut clients = Client::open_many(&self.placement.receivers, crowd.connections).await?;
+        let each = crowd.subscriptions / crowd.connections.max(1);
+        for (index, client) in clients.iter_mut().enumerate() {
+            client.subscribe(&numbered_subscriptions(index * each..(index + 1) * each));
+            client.flush(|_| ()).await?;
+            client.outbox().shrink_to_fit();
+        }
+        self.crowd.append(&mut clients);
+        Ok(())
+    }
+
+    /// The sum of a reading over the nodes.
+    pub(super) fn total(&self, reading: fn(u32) -> Option<f64>) -> Option<f64> {
+        self.nodes.iter().map(|node| reading(node.pid())).sum()
+    }
+
+    pub(super) fn check_alive(&mut self) -> Result<()> {
+        self.nodes.iter_mut().try_for_each(Node::check_alive)
+    }
+}
+
+fn configure(launch: Launch, feature: Feature, directory: &Path, port: u16) -> Result<Launch> {
+    let config = match feature {
+        Feature::Plain => return Ok(launch),
+        Feature::Monitoring => return Ok(launch.flag("-m", port)),
+        Feature::LargePayloads => "max_payload: 8MB".to_owned(),
+        Feature::WebSocket => format!("websocket {{ listen: \"127.0.0.1:{port}\", no_tls: true }}"),
+        Feature::Permissions => PERMISSIONS.to_owned(),
+        Feature::Import => IMPORT.to_owned(),
+        Feature::Mapping => MAPPING.to_owned(),
+        Feature::Bcrypt => {
+            // The cost that `nats server passwd` uses.
+            let hash = bcrypt::hash_with_result("bench", 11)?;
+            let hash = hash.format_for_version(bcrypt::Version::TwoA);
+            format!(
+                "authorization {{ timeout: 60, users: [\
+                 {{ user: bench, password: bench }}, {{ user: hashed, password: \"{hash}\" }}] }}"
+            )
+        }
+        Feature::Tls => {
+            let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+            let (cert, key) = (directory.join("cert.pem"), directory.join("key.pem"));
+            fs::write(&cert, identity.cert.pem())?;
+            fs::write(&key, identity.signing_key.serialize_pem())?;
+            format!("tls {{ cert_file: {cert:?}, key_file: {key:?}, timeout: 60 }}")
+        }
+    };
+    let file = directory.join("server.conf");
+    fs::write(&file, config + "\n")?;
+    Ok(launch.flag("-c", file.display()))
+}
+
+/// For senders and for receivers.
+fn urls(feature: Feature, port: u16, extra_port: u16) -> [String; 2] {
+    let as_user = |user| format!("nats://{user}:bench@127.0.0.1:{port}");
+    let url = match feature {
+        Feature::Import => return ["bench", "importer"].map(as_user),
+        Feature::Permissions | Feature::Bcrypt => as_user("bench"),
+        Feature::WebSocket => format!("ws://127.0.0.1:{extra_port}"),
+        _ => format!("nats://127.0.0.1:{port}"),
+    };
+    [url.clone(), url]
+}
+
+fn dialer(feature: Feature, directory: &Path) -> Dialer {
+    let ca_file = (feature == Feature::Tls).then(|| directory.join("cert.pem"));
+    Dialer::new(ConnectOptions {
+        tls: TlsOptions { ca_file, ..TlsOptions::default() },
+        timeout: Duration::from_secs(60),
+        ..ConnectOptions::default()
+    })
+}
+
+/// Reads one monitoring reply to its end.
+pub(super) async fn fetch(port: u16, path: &str) -> Result<()> {
+    let mut reply = Vec::with_capacity(1 << 20);
+    let exchange = async {
+        let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+        socket.read_to_end(&mut reply).await
+    };
+    let answered = tokio::time::timeout(Duration::from_secs(60), exchange).await;
+    answered.with_context(|| format!("no answer to {path}"))??;
+    let is_whole = reply.get(9..12) == Some(b"200") && reply.trim_ascii_end().ends_with(b"}");
+    ensure!(is_whole, "{path} did not answer with status 200 and JSON");
+    Ok(())
+}

@@ -1,0 +1,264 @@
+//! One side of a load, and how a round of each kind of work is measured on it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use midge_cli::load::{
+    Barrier, Calls, Client, Endpoint, Flow, Limit, Placement, PubSub, Report, Requests, Run,
+};
+use midge_proto::{ClientOp, Encode, Message, Subject};
+
+use super::Settings;
+use super::disturbance::{during, subscriber};
+use super::figure::{Figure, Sample};
+use super::load::{Crowd, Disturbance, Load, Pace, Work};
+use super::meter::Meter;
+use super::shapes::{SIZE, SUBJECT, name, numbered_subscriptions, subscription};
+use super::stage::{Contender, Stage, fetch};
+use crate::usage;
+
+/// Fills caches and buffers, and lets whatever the other side was still doing die down.
+const WARM_UP: Duration = Duration::from_millis(100);
+
+/// How many clients of the connect load are under way at once.
+const CONNECT_WIDTH: usize = 16;
+
+pub(super) struct Trial<'a> {
+    load: &'a Load,
+    settings: Settings,
+    stage: Stage,
+    engine: Engine,
+}
+
+/// The connections that last from round to round.
+enum Engine {
+    PubSub(PubSub),
+    Requests(Requests),
+    None,
+}
+
+impl Engine {
+    async fn connect(work: &Work, placement: &Placement) -> Result<Self> {
+        let calls = |callers| Calls { subject: name(SUBJECT), size: SIZE, callers, responders: 1 };
+        Ok(match work {
+            Work::Publish(flows, _) => Self::PubSub(PubSub::connect(flows, placement).await?),
+            Work::Beside(flow, _) => {
+                Self::PubSub(PubSub::connect(std::slice::from_ref(flow), placement).await?)
+            }
+            Work::Request(count) => {
+                Self::Requests(Requests::connect(&calls(*count), placement).await?)
+            }
+            Work::Bystander(_) => Self::Requests(Requests::connect(&calls(1), placement).await?),
+            _ => Self::None,
+        })
+    }
+
+    /// Fails unless every message arrived.
+    async fn run(&mut self, run: &Run) -> Result<Report> {
+        let report = match self {
+            Self::PubSub(pubsub) => pubsub.run(run, |_| ()).await?,
+            Self::Requests(requests) => requests.run(run, |_| ()).await?,
+            Self::None => unreachable!("this work sends no traffic"),
+        };
+        report.check()?;
+        Ok(report)
+    }
+
+    async fn warm_up(&mut self, run: &Run) -> Result<()> {
+        self.run(&Run { limit: Limit::Time(WARM_UP), ..*run }).await.map(drop)
+    }
+
+    async fn measure(&mut self, run: &Run, stage: &Stage) -> Result<Sample> {
+        let meter = Meter::start(stage);
+        let Report { received, received_bytes, elapsed, latency, .. } = self.run(run).await?;
+        let mut sample = meter.finish_after(stage, received, elapsed);
+        sample.insert(Figure::Bandwidth, received_bytes as f64 / elapsed.as_secs_f64());
+        if run.busy_poll {
+            sample.remove(&Figure::GeneratorBusy);
+        }
+        if !latency.is_empty() {
+            let quantiles = [
+                (Figure::P50, 0.5),
+                (Figure::P99, 0.99),
+                (Figure::P999, 0.999),
+                (Figure::WorstWait, 1.0),
+            ];
+            sample.extend(
+                quantiles.map(|(figure, q)| (figure, latency.value_at_quantile(q) as f64 / 1e9)),
+            );
+        }
+        Ok(sample)
+    }
+}
+
+impl<'a> Trial<'a> {
+    pub(super) async fn start(
+        load: &'a Load,
+        side: &Contender,
+        settings: Settings,
+    ) -> Result<Self> {
+        let stage = Stage::start(load, side, settings.cores).await?;
+        let engine = Engine::connect(&load.work, &stage.placement).await?;
+        Ok(Self { load, settings, stage, engine })
+    }
+
+    pub(super) async fn round(&mut self) -> Result<Sample> {
+        let sample = self.measure().await;
+        // A crash explains whatever the clients saw.
+        self.stage.check_alive()?;
+        sample
+    }
+
+    async fn measure(&mut self) -> Result<Sample> {
+        let Settings { time, window, .. } = self.settings;
+        let flood = Run { window, ..Run::new(Limit::Time(time)) };
+        // For what has to span a second's polling, a storm's build-up or enough rare events.
+        let long = Run { limit: Limit::Time(time.max(Duration::from_secs(2))), ..flood };
+        match self.load.work {
+            Work::Publish(_, Pace::Flood | Pace::HalfOfPeak) => self.traffic(flood).await,
+            Work::Publish(_, Pace::OnePerWrite) => {
+                self.traffic(Run { one_per_write: true, ..flood }).await
+            }
+            Work::Publish(_, Pace::PerSecond(rate)) => {
+                self.traffic(Run { rate: Some(rate), busy_poll: true, ..long }).await
+            }
+            Work::Request(_) => self.traffic(Run { busy_poll: true, ..flood }).await,
+            Work::Beside(_, disturbance) => self.beside(disturbance, long).await,
+            Work::Bystander(disturbance) => {
+                self.engine.warm_up(&long).await?;
+                let long = Run { patience: Duration::from_secs(60), ..long };
+                during(disturbance, &self.stage, self.engine.measure(&long, &self.stage)).await
+            }
+            Work::Subscribe(count) => self.subscribe(count).await,
+            Work::Gather(crowd) => self.gather(crowd).await,
+            Work::Backlog { readers, bytes } => self.backlog(readers, bytes).await,
+            Work::Connect => {
+                let endpoint = &self.stage.placement.senders[0];
+                self.repeat(CONNECT_WIDTH, 1, async |lane| visit(endpoint, lane).await).await
+            }
+            Work::Fetch(paths) => {
+                let fetch_all = async |_| {
+                    for path in paths {
+                        fetch(self.stage.extra_port, path).await?;
+                    }
+                    Ok(())
+                };
+                self.repeat(1, paths.len() as u64, fetch_all).await
+            }
+            Work::Idle => {
+                let meter = Meter::start(&self.stage);
+                tokio::time::sleep(time.max(Duration::from_secs(1))).await;
+                Ok(meter.finish(&self.stage, 0))
+            }
+        }
+    }
+
+    async fn traffic(&mut self, run: Run) -> Result<Sample> {
+        self.engine.warm_up(&run).await?;
+        self.engine.measure(&run, &self.stage).await
+    }
+
+    async fn beside(&mut self, disturbance: Disturbance, run: Run) -> Result<Sample> {
+        let run = Run { patience: Duration::from_secs(60), ..run };
+        // Servers ping a new crowd within its first seconds, which would slow the calm run.
+        self.engine.run(&run).await?;
+        let calm = self.traffic(run).await?;
+        let disturbed = self.engine.measure(&run, &self.stage);
+        let mut sample = during(disturbance, &self.stage, disturbed).await?;
+        sample.insert(Figure::Kept, sample[&Figure::Rate] / calm[&Figure::Rate]);
+        Ok(sample)
+    }
+
+    async fn subscribe(&mut self, count: usize) -> Result<Sample> {
+        let Placement { senders, receivers } = &self.stage.placement;
+        let barrier = Barrier::open(&senders[0], &receivers[0]).await?;
+        let mut client = Client::open(&receivers[0]).await?;
+        client.subscribe(&numbered_subscriptions(0..count));
+
+        let meter = Meter::start(&self.stage);
+        client.flush(|_| ()).await?;
+        barrier.pass(&name(SUBJECT)).await?;
+        let sample = meter.finish(&self.stage, count as u64);
+
+        // They count only if they work.
+        let last = numbered_subscriptions(count - 1..count).remove(0);
+        let mut sender = Client::open(&senders[0]).await?;
+        ClientOp::Pub(Message::new(last.filter.as_subject(), b"")).encode(sender.outbox());
+        sender.flush(|_| ()).await?;
+        next_message(&mut client).await?;
+        self.stage.crowd.push(client);
+        Ok(sample)
+    }
+
+    async fn gather(&mut self, crowd: Crowd) -> Result<Sample> {
+        // The first client makes a server set up things that it needs only once.
+        self.stage.gather(Crowd { connections: 1, subscriptions: 1 }).await?;
+        let (before, meter) = (self.stage.total(usage::memory), Meter::start(&self.stage));
+        self.stage.gather(crowd).await?;
+        let count = crowd.subscriptions.max(crowd.connections);
+        let mut sample = meter.finish(&self.stage, count as u64);
+        if let Some((before, after)) = before.zip(self.stage.total(usage::memory)) {
+            sample.insert(Figure::MemoryEach, (after - before) / count as f64);
+        }
+        Ok(sample)
+    }
+
+    async fn backlog(&mut self, readers: usize, bytes: usize) -> Result<Sample> {
+        const MESSAGE: usize = 64 << 10;
+        for _ in 0..readers {
+            let endpoint = &self.stage.placement.receivers[0];
+            let reader = subscriber(endpoint, &[subscription(SUBJECT)]).await?;
+            self.stage.crowd.push(reader);
+        }
+        let flows = [Flow::new(name(SUBJECT), MESSAGE)];
+        let mut publisher = Engine::PubSub(PubSub::connect(&flows, &self.stage.placement).await?);
+        let limit = Limit::Messages((bytes / MESSAGE) as u64);
+        let meter = Meter::start(&self.stage);
+        let report =
+            publisher.run(&Run { patience: Duration::from_secs(60), ..Run::new(limit) }).await?;
+        Ok(meter.finish(&self.stage, report.sent))
+    }
+
+    /// Does `step`, which is worth `operations`, over and over in each of `lanes`.
+    async fn repeat(
+        &self,
+        lanes: usize,
+        operations: u64,
+        step: impl AsyncFn(usize) -> Result<()>,
+    ) -> Result<Sample> {
+        let for_time = async |time| {
+            let (started, step) = (Instant::now(), &step);
+            let lane = |lane| async move {
+                let mut done = 0;
+                while done == 0 || started.elapsed() < time {
+                    step(lane).await?;
+                    done += operations;
+                }
+                anyhow::Ok(done)
+            };
+            anyhow::Ok(try_join_all((0..lanes).map(lane)).await?.into_iter().sum::<u64>())
+        };
+        for_time(WARM_UP).await?;
+        let meter = Meter::start(&self.stage);
+        Ok(meter.finish(&self.stage, for_time(self.settings.time).await?))
+    }
+}
+
+/// Connects, subscribes, and receives a message of its own.
+async fn visit(endpoint: &Endpoint, lane: usize) -> Result<()> {
+    let (mut client, subject) = (Client::open(endpoint).await?, format!("{SUBJECT}.{lane}"));
+    client.subscribe(&[subscription(&subject)]);
+    ClientOp::Pub(Message::new(Subject::parse(&subject)?, &[b'x'; SIZE])).encode(client.outbox());
+    next_message(&mut client).await
+}
+
+async fn next_message(client: &mut Client) -> Result<()> {
+    let mut has_arrived = false;
+    while !has_arrived {
+        let arrival = client.receive(|_, _| has_arrived = true);
+        let in_time = tokio::time::timeout(Duration::from_secs(10), arrival).await;
+        in_time.map_err(|_| anyhow::anyhow!("a message did not arrive"))??;
+    }
+    Ok(())
+}

@@ -1,0 +1,219 @@
+//! One connection of a load. It owns no read buffer: all of a thread's clients share one.
+
+use std::cell::RefCell;
+use std::future::{pending, poll_fn};
+use std::pin::Pin;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use futures::stream::{self, FuturesUnordered};
+use futures::{StreamExt, TryStreamExt};
+use midge_proto::{ClientOp, Control, Encode, Info, Subject, Word};
+use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
+
+use super::scanner::{Event, Scanner};
+use super::{Arrival, LoadError, Subscription};
+use crate::connection::{Dialer, Link, ServerUrl, Stream};
+use crate::terminal::Inert;
+
+/// Long enough for a slow server to work through a million subscriptions.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(60);
+
+thread_local! {
+    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 * 1024]);
+}
+
+/// A server, and how to log in to it.
+#[derive(Clone)]
+pub struct Endpoint {
+    /// Where it is.
+    pub url: ServerUrl,
+    /// Credentials, certificates and the timeout.
+    pub dialer: Dialer,
+}
+
+/// Where a load's clients connect. Each list is dealt out in turn, and must not be empty.
+#[derive(Clone)]
+pub struct Placement {
+    /// For publishers and callers.
+    pub senders: Vec<Endpoint>,
+    /// For subscribers and responders.
+    pub receivers: Vec<Endpoint>,
+}
+
+impl Placement {
+    pub(super) fn reversed(&self) -> Self {
+        Self { senders: self.receivers.clone(), receivers: self.senders.clone() }
+    }
+}
+
+/// A connection that counts messages. It answers `PING`s only while it is receiving.
+pub struct Client {
+    stream: Stream,
+    info: Info,
+    scanner: Scanner,
+    outbox: Vec<u8>,
+    /// How much of the outbox has gone, so that a cancelled write can resume.
+    written: usize,
+    unanswered_pings: usize,
+    next_sid: usize,
+}
+
+impl Client {
+    /// Connects and logs in.
+    pub async fn open(Endpoint { url, dialer }: &Endpoint) -> Result<Self, LoadError> {
+        let Link { stream, info, leftover } = dialer
+            .dial(url)
+            .await
+            .map_err(|reason| LoadError::Connect { server: url.to_string(), reason })?;
+        let (scanner, outbox) = Default::default();
+        let mut client =
+            Self { stream, info, scanner, outbox, written: 0, unanswered_pings: 0, next_sid: 1 };
+        client.digest(&leftover, &mut |_, _| ())?;
+        Ok(client)
+    }
+
+    /// Opens `count` connections, dealt out among `endpoints`.
+    pub async fn open_many(endpoints: &[Endpoint], count: usize) -> Result<Vec<Self>, LoadError> {
+        let attempts = endpoints.iter().cycle().take(count).map(Self::open);
+        stream::iter(attempts).buffered(16).try_collect().await
+    }
+
+    /// What the server said about itself.
+    pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    pub(super) fn check_size(&self, size: usize) -> Result<(), LoadError> {
+        let limit = self.info.max_payload;
+        if size > limit { Err(LoadError::TooLarge { size, limit }) } else { Ok(()) }
+    }
+
+    /// Whole frames added here go out ahead of the next send, receive or flush.
+    pub fn outbox(&mut self) -> &mut Vec<u8> {
+        &mut self.outbox
+    }
+
+    /// Adds the subscriptions to the outbox.
+    pub fn subscribe(&mut self, subscriptions: &[Subscription]) {
+        // Ids of one width make frames of one length, which are counted in bulk.
+        self.next_sid = self.next_sid.max(10usize.pow(subscriptions.len().max(1).ilog10()));
+        for Subscription { filter, queue } in subscriptions {
+            let (queue, sid) = (queue.as_ref().map(Word::borrowed), sid(self.next_sid));
+            ClientOp::Sub { subject: filter.as_subject(), queue, sid: sid.borrowed() }
+                .encode(&mut self.outbox);
+            self.next_sid += 1;
+        }
+    }
+
+    /// Writes the outbox, and then `frames` without copying them.
+    pub(super) async fn send(&mut self, frames: &[u8]) -> Result<(), LoadError> {
+        if self.outbox.is_empty() && frames.is_empty() {
+            return Ok(());
+        }
+        while self.written < self.outbox.len() {
+            match self.stream.write(&self.outbox[self.written..]).await? {
+                0 => return Err(LoadError::Closed),
+                written => self.written += written,
+            }
+        }
+        self.stream.write_all(frames).await?;
+        self.stream.flush().await?;
+        self.outbox.clear();
+        self.written = 0;
+        Ok(())
+    }
+
+    /// Writes the outbox and reads once. `on_arrival` may add answers to the outbox.
+    /// Cancelling loses nothing.
+    pub async fn receive(
+        &mut self,
+        mut on_arrival: impl FnMut(Arrival<'_>, &mut Vec<u8>),
+    ) -> Result<(), LoadError> {
+        self.send(&[]).await?;
+        poll_fn(|context| {
+            READ_BUFFER.with_borrow_mut(|buffer| {
+                let mut buffer = ReadBuf::new(buffer);
+                ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer))?;
+                Poll::Ready(match buffer.filled() {
+                    [] => Err(LoadError::Closed),
+                    input => self.digest(input, &mut on_arrival),
+                })
+            })
+        })
+        .await
+    }
+
+    /// Receives until that fails.
+    pub(super) async fn listen(
+        &mut self,
+        mut on_arrival: impl FnMut(Arrival<'_>, &mut Vec<u8>),
+    ) -> LoadError {
+        loop {
+            if let Err(error) = self.receive(&mut on_arrival).await {
+                return error;
+            }
+        }
+    }
+
+    /// Receives until the server has dealt with everything sent so far.
+    pub async fn flush(
+        &mut self,
+        mut on_arrival: impl FnMut(Arrival<'_>),
+    ) -> Result<(), LoadError> {
+        Control::Ping.encode(&mut self.outbox);
+        self.unanswered_pings += 1;
+        let answered = async {
+            while self.unanswered_pings > 0 {
+                self.receive(|arrival, _| on_arrival(arrival)).await?;
+            }
+            Ok(())
+        };
+        tokio::time::timeout(FLUSH_TIMEOUT, answered).await.unwrap_or(Err(LoadError::Stalled))
+    }
+
+    fn digest(
+        &mut self,
+        input: &[u8],
+        on_arrival: &mut impl FnMut(Arrival<'_>, &mut Vec<u8>),
+    ) -> Result<(), LoadError> {
+        let mut refusal = None;
+        self.scanner.feed(input, &mut |event| match event {
+            Event::Arrival(arrival) => on_arrival(arrival, &mut self.outbox),
+            Event::Control(Control::Ping) => Control::Pong.encode(&mut self.outbox),
+            Event::Control(Control::Pong) => {
+                self.unanswered_pings = self.unanswered_pings.saturating_sub(1);
+            }
+            Event::Control(Control::Err(text)) => {
+                refusal.get_or_insert_with(|| Inert::line(text).to_string());
+            }
+            Event::Control(Control::Info(_) | Control::Connect(_) | Control::Ok) => {}
+        })?;
+        refusal.map_or(Ok(()), |text| Err(LoadError::Refused(text)))
+    }
+}
+
+/// The error of the first of these [`Client::listen`] calls to end.
+pub(super) async fn first_failure(
+    mut listeners: FuturesUnordered<impl Future<Output = LoadError>>,
+) -> LoadError {
+    match listeners.next().await {
+        Some(error) => error,
+        None => pending().await,
+    }
+}
+
+pub(super) fn sid(number: usize) -> Word {
+    itoa::Buffer::new().format(number).parse().expect("digits are a word")
+}
+
+/// A subject below `base` that nobody else uses.
+pub(super) fn unique_prefix(base: &str) -> String {
+    format!("{base}.{:016x}", rand::random::<u64>())
+}
+
+/// `prefix` must be a subject.
+pub(super) fn numbered_subject(prefix: &str, number: u64) -> Subject {
+    let text = [prefix, ".", itoa::Buffer::new().format(number)].concat();
+    Subject::new(text.into_bytes().into()).expect("a subject and a number")
+}

@@ -1,0 +1,26 @@
+//! The load engine behind `midge bench` and the side-by-side harness.
+//!
+//! It has to cost less than the server that it measures, so it runs on one thread, writes
+//! frames that were encoded in advance, and counts what arrives without parsing every frame.
+//! Connecting and measuring are separate steps, so that a caller can warm up, and can read a
+//! server's CPU time around the measured part alone.
+
+mod barrier;
+mod client;
+mod error;
+mod flow;
+
+mod pubsub;
+mod requests;
+mod run;
+mod scanner;
+mod script;
+
+pub use barrier::Barrier;
+pub use client::{Client, Endpoint, Placement};
+pub use error::LoadError;
+pub use flow::{Flow, Subscription};
+pub use pubsub::PubSub;
+pub use requests::{Calls, Requests};
+pub use run::{Limit, Report, Run};
+pub use scanner::Arrival;

@@ -1,0 +1,221 @@
+//! Runs flows: publishers write a script, and subscribers count what comes of it.
+//!
+//! Each flow has a window of deliveries on their way. A publisher takes from it before a write
+//! and subscribers give back, so no server is ever pushed into cutting a slow consumer.
+
+use std::io::Write;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use futures::stream::FuturesUnordered;
+use midge_proto::Subject;
+use tokio::sync::Semaphore;
+use tokio::task::yield_now;
+
+use super::client::first_failure;
+use super::run::Tally;
+use super::script::{MAX_BATCH, Script};
+use super::{Arrival, Barrier, Client, Flow, Limit, LoadError, Placement, Report, Run};
+
+/// A timed message carries its time as a reply subject: this, and nanoseconds in hexadecimal.
+/// That works at any payload size, and takes the frame out of the scanner's bulk count.
+const STAMP_PREFIX: &str = "_T.";
+
+/// Connected flows, ready to run any number of times.
+pub struct PubSub {
+    flows: Vec<Connected>,
+}
+
+struct Connected {
+    script: Script,
+    copies: u32,
+    /// Each with its place in the script.
+    publishers: Vec<(Client, usize)>,
+    subscribers: Vec<Client>,
+}
+
+impl PubSub {
+    /// Connects and subscribes, and waits until every publisher's node knows all the interest.
+    pub async fn connect(flows: &[Flow], placement: &Placement) -> Result<Self, LoadError> {
+        let mut connected = Vec::new();
+        for flow in flows {
+            let mut subscribers =
+                Client::open_many(&placement.receivers, flow.subscribers.len()).await?;
+            for (client, subscriptions) in subscribers.iter_mut().zip(&flow.subscribers) {
+                client.subscribe(subscriptions);
+                client.flush(|_| ()).await?;
+            }
+            let publishers = Client::open_many(&placement.senders, flow.publishers).await?;
+            publishers.iter().try_for_each(|client| client.check_size(flow.largest_message()))?;
+            connected.push(Connected {
+                script: Script::new(flow),
+                copies: flow.copies,
+                publishers: publishers.into_iter().map(|client| (client, 0)).collect(),
+                subscribers,
+            });
+        }
+        if let Some(subject) = flows.first().and_then(|flow| flow.subjects.first()) {
+            Barrier::pass_all(placement, subject).await?;
+        }
+        Ok(Self { flows: connected })
+    }
+
+    /// Sends until the limit and waits for the deliveries. `progress` is called ten times a
+    /// second. Loss is no error here: see [`Report::check`].
+    pub async fn run(
+        &mut self,
+        run: &Run,
+        progress: impl FnMut(&Report),
+    ) -> Result<Report, LoadError> {
+        // A paced run sends everything that was due, however late.
+        let tally = &Tally::new(match (run.limit, run.rate) {
+            (Limit::Time(time), Some(rate)) => Limit::Messages((time.as_secs_f64() * rate) as u64),
+            (limit, _) => limit,
+        });
+        let publisher_count: usize = self.flows.iter().map(|flow| flow.publishers.len()).sum();
+        let interval = run.rate.map(|rate| publisher_count as f64 / rate);
+        let windows: Vec<_> = self.flows.iter().map(|flow| Window::new(flow, run)).collect();
+
+        let (publishers, subscribers) = (FuturesUnordered::new(), FuturesUnordered::new());
+        for (flow, window) in self.flows.iter_mut().zip(&windows) {
+            let publisher = Publisher { script: &flow.script, window, tally, run, interval };
+            for (client, cursor) in &mut flow.publishers {
+                publishers.push(publisher.publish(client, cursor));
+            }
+            for client in &mut flow.subscribers {
+                subscribers.push(client.listen(move |arrival, _| {
+                    count(tally, arrival);
+                    window.free.add_permits(arrival.count as usize);
+                }));
+            }
+        }
+        let senders = async {
+            publishers.try_collect::<()>().await?;
+            for window in &windows {
+                window.take(window.messages).await;
+            }
+            Ok(())
+        };
+        if tally.drive(run, senders, first_failure(subscribers), progress).await? {
+            // Any duplicates are still on their way.
+            let clients = self.flows.iter_mut().flat_map(|flow| &mut flow.subscribers);
+            let flushes = clients.map(|client| client.flush(|arrival| count(tally, arrival)));
+            flushes.collect::<FuturesUnordered<_>>().try_collect::<()>().await?;
+        }
+        Ok(tally.report())
+    }
+}
+
+fn count(tally: &Tally, arrival: Arrival<'_>) {
+    tally.received(arrival.count, arrival.size);
+    let stamp = arrival.reply.and_then(|reply| reply.strip_prefix(STAMP_PREFIX.as_bytes()));
+    if let Some(due) = stamp.and_then(|hex| u64::from_str_radix(str::from_utf8(hex).ok()?, 16).ok())
+    {
+        tally.time_since(Duration::from_nanos(due));
+    }
+}
+
+/// Bounds what a flow has on its way.
+struct Window {
+    /// Counts deliveries.
+    free: Semaphore,
+    messages: usize,
+    copies: u32,
+    batch_bytes: usize,
+}
+
+impl Window {
+    fn new(flow: &Connected, run: &Run) -> Self {
+        // Between the same total for any fan-out, which would leave each of many subscribers
+        // tiny writes, and the same for each subscriber, which would fill the server's memory.
+        let bytes = run.window / flow.copies.max(1).isqrt() as usize;
+        let messages = (bytes / flow.script.mean_frame_len()).max(2);
+        let batch_bytes = (bytes / (2 * flow.publishers.len().max(1))).clamp(16 * 1024, MAX_BATCH);
+        let free = Semaphore::new(messages * flow.copies as usize);
+        Self { free, messages, copies: flow.copies, batch_bytes }
+    }
+
+    async fn take(&self, messages: usize) {
+        let deliveries = u32::try_from(messages * self.copies as usize).unwrap_or(u32::MAX);
+        self.free.acquire_many(deliveries).await.expect("never closed").forget();
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Publisher<'a> {
+    script: &'a Script,
+    window: &'a Window,
+    tally: &'a Tally,
+    run: &'a Run,
+    /// Seconds between this publisher's messages, if it is paced.
+    interval: Option<f64>,
+}
+
+impl Publisher<'_> {
+    async fn publish(self, client: &mut Client, cursor: &mut usize) -> Result<(), LoadError> {
+        let Self { script, window, tally, run, interval } = self;
+        let batch_bytes = if run.one_per_write { 1 } else { window.batch_bytes };
+        let (mut sent, mut bytes_since_yield) = (0, 0);
+        loop {
+            let mut count = script.batch_len(*cursor, batch_bytes).min(window.messages / 2);
+            count = tally.claim(count.min(self.due_after(sent)).max(1));
+            if count == 0 {
+                return client.flush(|_| ()).await;
+            }
+            let turn = async {
+                self.wait_until_due(sent).await;
+                window.take(count).await;
+            };
+            tokio::select! {
+                biased;
+                error = client.listen(|_, _| ()) => return Err(error),
+                () = turn => {}
+            }
+
+            let batch = *cursor..*cursor + count;
+            let timed = if interval.is_some() { count } else { usize::from(run.sample_latency) };
+            for offset in 0..timed {
+                let due = self.due_time(sent + offset).unwrap_or_else(|| tally.clock());
+                self.queue_timed(client, batch.start + offset, due);
+            }
+            tally.sent(count, script.content_len(batch.clone()), window.copies);
+            client.send(script.frames(batch.start + timed..batch.end)).await?;
+            (sent, *cursor) = (sent + count, batch.end % script.len());
+
+            // Let the subscribers read while the data is still in the cache.
+            bytes_since_yield += script.frames(batch).len();
+            if bytes_since_yield >= 16 * 1024 || interval.is_some() {
+                bytes_since_yield = 0;
+                yield_now().await;
+            }
+        }
+    }
+
+    fn queue_timed(&self, client: &mut Client, index: usize, due: Duration) {
+        let mut stamp = [0; STAMP_PREFIX.len() + 16];
+        write!(&mut stamp[..], "{STAMP_PREFIX}{:016x}", due.as_nanos() as u64).expect("it fits");
+        self.script.encode(index, Subject::parse(&stamp).ok(), client.outbox());
+    }
+
+    fn due_time(&self, message: usize) -> Option<Duration> {
+        self.interval.map(|interval| Duration::from_secs_f64(message as f64 * interval))
+    }
+
+    /// How many messages are due, once `sent` have gone.
+    fn due_after(&self, sent: usize) -> usize {
+        self.interval.map_or(usize::MAX, |interval| {
+            ((self.tally.clock().as_secs_f64() / interval) as usize + 1).saturating_sub(sent)
+        })
+    }
+
+    async fn wait_until_due(&self, message: usize) {
+        const TIMER_SLACK: Duration = Duration::from_millis(2);
+        let Some(due) = self.due_time(message) else { return };
+        while let Some(wait) = due.checked_sub(self.tally.clock()) {
+            match wait.checked_sub(TIMER_SLACK) {
+                Some(sleep) => tokio::time::sleep(sleep).await,
+                None => yield_now().await,
+            }
+        }
+    }
+}
