@@ -1,9 +1,23 @@
 //! What a node is to do, as one [`Options`] value, and how flags and files become that value.
+//!
+//! `syntax` turns a file into a tree of values, `flags` lays the command line over that tree,
+//! `keys` reads it through one table for each kind of block, and `validate` checks the whole.
 
+mod error;
+mod flags;
+mod keys;
 mod mapping;
 mod options;
+mod source;
+mod syntax;
 mod transform;
+mod validate;
 
+pub use error::ConfigError;
+pub use flags::Command;
 pub use mapping::{Destination, Mapped, Mapping};
 pub use options::*;
+pub use source::Source;
 pub use transform::{Transform, TransformError};
+
+type Result<T, E = ConfigError> = std::result::Result<T, E>;

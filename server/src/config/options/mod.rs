@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 pub use accounts::{
@@ -32,6 +33,10 @@ pub use websocket::WebSocket;
 use super::Mapping;
 
 pub(super) const LOOPBACK: &str = "127.0.0.1";
+
+/// Counted once, so that a changed CPU quota does not look like a changed option to a reload.
+static CORES: LazyLock<NonZeroUsize> =
+    LazyLock::new(|| std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN));
 
 /// All the settings of a node. The default is an open node on `127.0.0.1:4222`.
 #[derive(Debug, Clone, PartialEq)]
@@ -140,7 +145,7 @@ impl Default for Options {
             write_deadline: Duration::from_secs(10),
             lame_duck_duration: Duration::from_secs(120),
             lame_duck_grace_period: Duration::from_secs(10),
-            workers: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
+            workers: *CORES,
             poll: true,
             authorization: Authorization::default(),
             tls: None,

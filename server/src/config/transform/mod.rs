@@ -90,7 +90,12 @@ impl Transform {
             _ if text.starts_with("{{") && text.ends_with("}}") => function::parse(text, wildcards),
             _ => Ok(Token::Literal(Subject::parse(text)?.as_bytes().into())),
         });
-        Self::compile(source, tokens.collect::<Result<_, _>>()?, destination.into())
+        let transform =
+            Self::compile(source, tokens.collect::<Result<_, _>>()?, destination.into())?;
+        if has_tail(&transform.source) != has_tail(&transform.target) {
+            return Err(TransformError::Tail);
+        }
+        Ok(transform)
     }
 
     /// Puts `prefix`, if any, before the subjects of `source`.
@@ -110,6 +115,15 @@ impl Transform {
         Self::compile(source, tokens, destination)
     }
 
+    /// Sends all subjects of `source` to the one subject `target`.
+    pub(super) fn funnel(source: Filter, target: &Filter) -> Result<Self, TransformError> {
+        Self::compile(
+            source,
+            target.tokens().map(|token| Token::Literal(token.into())).collect(),
+            target.to_string(),
+        )
+    }
+
     fn compile(
         source: Filter,
         tokens: Vec<Token>,
@@ -117,10 +131,6 @@ impl Transform {
     ) -> Result<Self, TransformError> {
         let patterns: Vec<_> = tokens.iter().map(Token::pattern).collect();
         let target = Filter::new(patterns.join(&b'.').into())?;
-        let has_tail = |filter: &Filter| filter.tokens().next_back() == Some(b">");
-        if has_tail(&source) != has_tail(&target) {
-            return Err(TransformError::Tail);
-        }
         let (mut gaps, mut gap) = (Vec::new(), 0);
         for token in source.tokens() {
             match token {
@@ -184,11 +194,12 @@ impl Transform {
         out.pop();
     }
 
-    /// The transform that undoes this one. Those of imports always have one.
+    /// The transform that undoes this one. Those of stream imports always have one.
     pub fn inverse(&self) -> Result<Self, TransformError> {
         let moved: Vec<usize> = self.moved_wildcards().collect();
         let computes = self.tokens.iter().any(|token| matches!(token, Token::Function(_)));
-        if computes || moved.len() != self.gaps.len() {
+        let drops_tail = has_tail(&self.source) != has_tail(&self.target);
+        if computes || drops_tail || moved.len() != self.gaps.len() {
             return Err(TransformError::Irreversible);
         }
         let mut origins = (0..).map(|index| moved.iter().position(|&from| from == index));
@@ -217,4 +228,8 @@ impl Transform {
 fn wildcard(number: usize, wildcards: usize) -> Result<usize, TransformError> {
     let index = number.checked_sub(1).filter(|index| *index < wildcards);
     index.ok_or(TransformError::NoSuchWildcard(number))
+}
+
+fn has_tail(filter: &Filter) -> bool {
+    filter.tokens().next_back() == Some(b">")
 }

@@ -1,0 +1,158 @@
+//! The `accounts` block: each account's users, limits and exports.
+
+use std::collections::HashSet;
+
+use nkeys::KeyPairType;
+
+use super::table::{Table, keys};
+use super::{auth, imports, mappings, permissions};
+use crate::config::syntax::{Span, Value};
+use crate::config::{
+    Account, AccountLimits, Export, ExportKind, GLOBAL_ACCOUNT, Options, Permissions, ResponseType,
+    Responses, Result, User,
+};
+
+pub(super) struct Draft {
+    account: Account,
+    users: Vec<User>,
+    default_permissions: Option<Permissions>,
+    imports: Vec<imports::Request>,
+    /// The names of other accounts in exports.
+    guests: Vec<Value>,
+}
+
+impl Default for Draft {
+    fn default() -> Self {
+        let account = Account::new("");
+        Self {
+            account,
+            users: Vec::new(),
+            default_permissions: None,
+            imports: Vec::new(),
+            guests: Vec::new(),
+        }
+    }
+}
+
+pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
+    /// A list of [users](#a-user).
+    "users" => draft.users = auth::users(value)?;
+    /// The [permissions](#permissions) of those users who have none of their own.
+    "default_permissions" => draft.default_permissions = Some(permissions::read(value)?);
+    /// A list of [exports](#an-export).
+    "exports" => draft.account.exports = value.each(|value| export(value, &mut draft.guests))?;
+    /// A list of [imports](#an-import).
+    "imports" => draft.imports = value.each(imports::read)?;
+    /// A block of [mappings](accounts.md#mappings).
+    "mappings maps" => draft.account.mappings = mappings::read(value)?;
+    /// A block of [limits](#account-limits).
+    "limits" => draft.account.limits = value.read(LIMIT_KEYS)?;
+    /// Accounts are known by name. The key is only checked for its form.
+    "nkey".meaningless() => auth::public_nkey(value, KeyPairType::Account)?;
+    /// As on a nats-server that does not run JetStream.
+    "jetstream".meaningless();
+    /// message tracing.
+    "msg_trace trace_dest".lacking();
+};
+
+pub(super) const LIMIT_KEYS: Table<AccountLimits> = keys! { |draft, value|
+    /// The account's clients in the whole cluster. Here -1 is no limit, and 0 is none at all.
+    "max_connections max_conn".default("-1") => draft.max_connections = value.limit_from_zero()?;
+    /// Subscriptions of one connection.
+    "max_subscriptions max_subs".default("-1") => draft.max_subscriptions = value.limit_from_zero()?;
+    /// Bytes of headers and payload in one message.
+    "max_payload max_pay".default("-1") => draft.max_payload = value.limit_from_zero()?;
+    /// There are no leaf nodes.
+    "max_leafnodes max_leafs".meaningless();
+};
+
+#[derive(Default)]
+pub(super) struct ExportDraft {
+    stream: Option<Value>,
+    service: Option<Value>,
+    accounts: Vec<Value>,
+    position: Option<usize>,
+    responses: Option<Responses>,
+}
+
+pub(super) const EXPORT_KEYS: Table<ExportDraft> = keys! { |draft, value|
+    /// The subjects whose messages others may receive.
+    "stream" => draft.stream = Some(value.clone());
+    /// The subjects on which others may send requests.
+    "service" => draft.service = Some(value.clone());
+    /// The only accounts that may import it.
+    "accounts".default("any") => draft.accounts = value.items().to_vec();
+    /// In place of `accounts`: the token, a `*`, that must be the importer's name. The first is 1.
+    "account_token_position" => draft.position = value.limit()?;
+    /// `singleton` passes one response; `stream` and `chunked` all, up to an empty one.
+    "response_type response".default("singleton")
+        => draft.responses.get_or_insert_default().kind = value.choice(&[
+            ("singleton", ResponseType::Singleton),
+            ("single", ResponseType::Singleton),
+            ("stream", ResponseType::Streamed),
+            ("chunked", ResponseType::Chunked),
+            ("chunk", ResponseType::Chunked),
+        ])?;
+    /// How long the way back to the caller stays open.
+    "response_threshold threshold response_time response_max_time".default("2m")
+        => value.duration_into(&mut draft.responses.get_or_insert_default().threshold)?;
+    /// There is no message tracing to allow.
+    "allow_trace".meaningless();
+    /// latency reports.
+    "latency".lacking();
+};
+
+fn export(value: &Value, guests: &mut Vec<Value>) -> Result<Export> {
+    let ExportDraft { stream, service, accounts, position, responses } = value.read(EXPORT_KEYS)?;
+    let (subject, kind) = match (stream, service, responses) {
+        (Some(subject), None, None) => (subject, ExportKind::Stream),
+        (Some(_), None, Some(_)) => return Err(value.span.error("only a service has responses")),
+        (None, Some(subject), _) => (subject, ExportKind::Service(responses.unwrap_or_default())),
+        _ => return Err(value.span.error("an export has either `stream` or `service`")),
+    };
+    let filter = subject.filter()?;
+    if position.is_some_and(|position| filter.tokens().nth(position - 1) != Some(b"*")) {
+        return Err(subject.expected("a `*` at the `account_token_position`"));
+    }
+    let names =
+        accounts.iter().map(|name| name.text().map(String::from)).collect::<Result<Vec<_>>>()?;
+    guests.extend(accounts);
+    let accounts = Some(names).filter(|names| !names.is_empty());
+    Ok(Export { subject: filter, kind, accounts, account_token_position: position })
+}
+
+pub(super) fn read(value: &Value) -> Result<Vec<Draft>> {
+    if value.is_block() {
+        value
+            .named()?
+            .map(|entry| named(entry.value.read(KEYS)?, &entry.key, &entry.key_span))
+            .collect()
+    } else {
+        value.each(|name| named(Draft::default(), name.text()?, &name.span))
+    }
+}
+
+fn named(mut draft: Draft, name: &str, span: &Span) -> Result<Draft> {
+    draft.account.name = name.into();
+    draft.account.validate().map_err(|error| span.blame(error))?;
+    Ok(draft)
+}
+
+/// Adds the accounts and their users to `options`.
+pub(super) fn finish(drafts: Vec<Draft>, options: &mut Options) -> Result<()> {
+    let names: HashSet<&str> =
+        drafts.iter().map(|draft| &*draft.account.name).chain([GLOBAL_ACCOUNT]).collect();
+    for guest in drafts.iter().flat_map(|draft| &draft.guests) {
+        if !names.contains(guest.text()?) {
+            return Err(imports::no_such_account(guest, names.iter().copied()));
+        }
+    }
+    let mut requests = Vec::new();
+    for Draft { account, users, default_permissions, imports, .. } in drafts {
+        let users = auth::enrol(users, &account.name, default_permissions.as_ref());
+        options.authorization.users.extend(users);
+        requests.extend(imports.into_iter().map(|request| (options.accounts.len(), request)));
+        options.accounts.push(account);
+    }
+    imports::resolve(&requests, &mut options.accounts).map_err(|error| error.in_key("imports"))
+}

@@ -1,0 +1,182 @@
+//! Hosts, ports and URLs, and the choice of a host for a listener that was given none.
+
+use std::net::Ipv6Addr;
+
+use midge_proto::Secret;
+use percent_encoding::percent_decode_str;
+use url::{Host, Url};
+
+use crate::config::options::LOOPBACK;
+use crate::config::syntax::{Load, Value};
+use crate::config::{Address, ConfigError, Credentials, Result, RouteUrl};
+
+const EVERY_INTERFACE: &str = "0.0.0.0";
+const DEFAULT_ROUTE_PORT: u16 = 6222;
+
+/// What has been said about where a listener binds.
+#[derive(Default)]
+pub(super) struct Listen {
+    pub host: Option<String>,
+    /// `None` is the default or off; 0 is any free port.
+    pub port: Option<u16>,
+}
+
+impl Listen {
+    /// Takes `host:port`, `:port` or a port.
+    pub fn set(&mut self, value: &Value) -> Result<()> {
+        const WANTED: &str = "expected `host:port` or a port";
+        let (host, port) = split_host(value.text()?);
+        let (host, port) = port.map_or(("", host), |port| (host, port));
+        let port =
+            port.parse().ok().and_then(listener_port).ok_or_else(|| value.span.error(WANTED))?;
+        if !host.is_empty() {
+            self.host = Some(parse_host(host).ok_or_else(|| value.span.error(WANTED))?);
+        }
+        self.port = port;
+        Ok(())
+    }
+}
+
+/// Files and flags spell any free port as -1, and the default as 0.
+fn listener_port(number: i64) -> Option<Option<u16>> {
+    match number {
+        -1 => Some(Some(0)),
+        0 => Some(None),
+        _ => number.try_into().ok().map(Some),
+    }
+}
+
+/// Splits off a port, unless the colons are those of an IPv6 address.
+fn split_host(text: &str) -> (&str, Option<&str>) {
+    match text.rsplit_once(':') {
+        Some((host, port)) if !host.contains(':') || host.ends_with(']') => (host, Some(port)),
+        _ => (text, None),
+    }
+}
+
+fn parse_host(text: &str) -> Option<String> {
+    let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
+    let without_zone = bare.split('%').next().unwrap_or_default();
+    (without_zone.parse::<Ipv6Addr>().is_ok() || Host::parse(bare).is_ok()).then(|| bare.into())
+}
+
+/// Splits `scheme://user:password@rest/`, of which all but the rest is optional.
+fn split_url(value: &Value) -> Result<(Option<Credentials>, &str)> {
+    let text = value.text()?.trim();
+    let text = text.split_once("://").map_or(text, |(_scheme, text)| text);
+    let (login, rest) = text.rsplit_once('@').unwrap_or(("", text));
+    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+    let decode = |text| match percent_decode_str(text).decode_utf8() {
+        Ok(text) => Ok(text.into_owned()),
+        Err(_) => Err(value.span.error("the credentials in this URL are not UTF-8")),
+    };
+    let credentials =
+        Credentials { user: decode(user)?, password: Secret::from(decode(password)?) };
+    Ok((
+        Some(credentials).filter(|_| !login.is_empty()),
+        rest.split('/').next().unwrap_or_default(),
+    ))
+}
+
+fn parse_address(text: &str, default_port: u16) -> Option<Address> {
+    let (host, port) = split_host(text);
+    Some(Address::new(parse_host(host)?, port.map_or(Ok(default_port), str::parse).ok()?))
+}
+
+// A URL may hold a password, so no error here shows a value that could be one.
+impl Value {
+    pub(super) fn host(&self) -> Result<Option<String>> {
+        let wrong = || self.span.error("expected a host name or an IP address, without a port");
+        self.string()?.map(|host| parse_host(&host).ok_or_else(wrong)).transpose()
+    }
+
+    pub(super) fn port(&self) -> Result<Option<u16>> {
+        listener_port(self.integer()?)
+            .ok_or_else(|| self.expected("a port up to 65535, or -1 for any"))
+    }
+
+    /// `host` or `host:port`.
+    pub(super) fn advertised(&self) -> Result<Option<Address>> {
+        let (_, text) = split_url(self)?;
+        let address = parse_address(text.strip_suffix(":-1").unwrap_or(text), 0);
+        if address.is_none() && !text.is_empty() {
+            return Err(self.span.error("expected `host` or `host:port`"));
+        }
+        Ok(address)
+    }
+
+    /// The routes in one string, which separates them by commas.
+    pub(super) fn routes(&self) -> Result<Vec<RouteUrl>> {
+        // A lone URL in a file may have a comma in its password.
+        let text = self.text()?;
+        let is_list = self.span.is_flag() || text.matches("://").count() > 1 || !text.contains('@');
+        let urls = text.split(|c| c == ',' && is_list).filter(|url| !url.trim().is_empty());
+        urls.map(|url| {
+            let url = self.with_text(url);
+            let (credentials, rest) = split_url(&url)?;
+            let address =
+                parse_address(rest, DEFAULT_ROUTE_PORT).filter(|address| address.port != 0);
+            let wrong = || self.span.error("expected a URL such as `nats://host:6222`");
+            Ok(RouteUrl { address: address.ok_or_else(wrong)?, credentials })
+        })
+        .collect()
+    }
+
+    /// Sets `listen` from an address or a URL, and returns the URL's credentials.
+    pub(super) fn listen_url(&self, listen: &mut Listen) -> Result<Option<Credentials>> {
+        let (credentials, rest) = split_url(self)?;
+        listen.set(&self.with_text(rest)).map(|()| credentials)
+    }
+
+    pub(super) fn url(&self, schemes: &[&str], example: &str) -> Result<Url> {
+        let url = Url::parse(self.text()?).ok().filter(|url| schemes.contains(&url.scheme()));
+        url.ok_or_else(|| self.span.error(format!("expected a URL such as `{example}`")))
+    }
+}
+
+/// Chooses the hosts of listeners.
+pub(super) struct Hosts<'a> {
+    /// The client host, if one was given.
+    pub given: Option<String>,
+    pub load: &'a Load,
+}
+
+impl Hosts<'_> {
+    /// A listener that was given no host faces the network only if it has authentication.
+    ///
+    /// `bound` is its address in the running node, if this is a reload.
+    pub fn bind(
+        &self,
+        name: &str,
+        listen: Listen,
+        is_guarded: bool,
+        bound: Option<&Address>,
+    ) -> Result<Option<Address>> {
+        let Some(port) = listen.port else { return Ok(None) };
+        let host =
+            match (listen.host.or_else(|| self.given.clone()), bound.map(|bound| &*bound.host)) {
+                (Some(host), _) => host,
+                // Turning authentication on is a fair thing to reload, and cannot move the listener.
+                (None, Some(LOOPBACK)) => LOOPBACK.into(),
+                (None, _) if is_guarded => EVERY_INTERFACE.into(),
+                (None, Some(EVERY_INTERFACE)) => {
+                    let reason = format!(
+                        "the {name} listener would face the network without authentication"
+                    );
+                    return Err(
+                        ConfigError::new(reason).advise("set `host: 0.0.0.0` if you mean that")
+                    );
+                }
+                (None, _) => {
+                    self.load.warn(|| {
+                        format!(
+                            "The {name} listener has no host and no authentication, so only this \
+                         machine can reach it; `-a 0.0.0.0` or `host: 0.0.0.0` opens it"
+                        )
+                    });
+                    LOOPBACK.into()
+                }
+            };
+        Ok(Some(Address { host, port }))
+    }
+}

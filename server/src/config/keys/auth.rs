@@ -1,0 +1,182 @@
+//! The `authorization` blocks of the node, the cluster and the WebSocket listener, and users.
+
+use std::time::Duration;
+
+use midge_proto::Secret;
+use nkeys::{KeyPair, KeyPairType};
+
+use super::permissions;
+use super::table::{Table, keys};
+use crate::config::syntax::{Span, Value};
+use crate::config::{
+    ConnectionTypes, Credentials, GLOBAL_ACCOUNT, Options, Permissions, Proof, Result, Tls, User,
+};
+
+#[derive(Default)]
+pub(super) struct Draft {
+    user: Option<Value>,
+    password: Option<Value>,
+    token: Option<Value>,
+    pub timeout: Option<Duration>,
+    users: Option<(Vec<User>, Span)>,
+    pub permissions: Option<Value>,
+}
+
+pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
+    /// One user name for all.
+    "user username" => {
+        draft.token.take_if(|token| yields_to(token, value));
+        draft.user = Some(value.clone());
+    };
+    /// That user's password, or its bcrypt hash.
+    "password pass" => draft.password = Some(value.clone());
+    /// One token for all, or its bcrypt hash. Not for routes.
+    "token" => {
+        draft.user.take_if(|user| yields_to(user, value));
+        draft.password.take_if(|password| yields_to(password, value));
+        draft.token = Some(value.clone());
+    };
+    /// A list of [users](#a-user) of the global account. Only at the top level.
+    "users" => draft.users = Some((users(value)?, value.span.clone()));
+    /// The [permissions](#permissions) of those `users` who have none of their own.
+    "default_permissions default_permission permissions" => draft.permissions = Some(value.clone());
+    /// How long a new connection has for its `CONNECT`.
+    "timeout".default("2s; with TLS, its timeout + 1s") => draft.timeout = value.duration()?;
+    /// auth callout.
+    "auth_callout auth_hook".lacking_guard();
+    /// trusted proxies.
+    "proxy_required".lacking_guard();
+};
+
+/// A way in that is given by a flag replaces the file's, though it be of the other kind.
+fn yields_to(earlier: &Value, later: &Value) -> bool {
+    later.span.is_flag() && !earlier.span.is_flag()
+}
+
+/// Clients do the TLS handshake late, so by default their time for CONNECT outlasts its timeout.
+pub(super) fn default_timeout(tls: Option<&Tls>) -> Option<Duration> {
+    tls.map(|tls| tls.timeout + Duration::from_secs(1))
+}
+
+impl Draft {
+    /// The one token or the one user.
+    pub fn login(&self) -> Result<(Option<Secret>, Option<Credentials>)> {
+        let secret = |value: &Option<Value>| value.as_ref().map_or(Ok(None), Value::secret);
+        let (token, password) = (secret(&self.token)?, secret(&self.password)?);
+        let user = self.user.as_ref().map_or(Ok(None), Value::string)?;
+        match (&self.token, &self.password) {
+            (Some(value), _) if token.is_some() && user.is_some() => {
+                return Err(value.span.error("there may be a token or a user, not both"));
+            }
+            (_, Some(value)) if password.is_some() && user.is_none() => {
+                return Err(value
+                    .span
+                    .error("this password has no user, so it would protect nothing"));
+            }
+            (Some(value), _) if token.is_none() => {
+                value.span.warn("the token is empty, so none is needed");
+            }
+            _ => {}
+        }
+        Ok((token, user.map(|user| Credentials { user, password: password.unwrap_or_default() })))
+    }
+
+    /// The same for a listener that cannot have a list of users.
+    pub fn login_only(&self) -> Result<(Option<Secret>, Option<Credentials>)> {
+        match &self.users {
+            Some((_, span)) => Err(span.error("`users` belongs in the top-level `authorization`")),
+            None => self.login(),
+        }
+    }
+
+    pub fn finish(self, options: &mut Options) -> Result<()> {
+        let authorization = &mut options.authorization;
+        (authorization.token, authorization.user) = self.login()?;
+        let timeout = self.timeout.or(default_timeout(options.tls.as_ref()));
+        authorization.timeout = timeout.unwrap_or(authorization.timeout);
+        let users = self.users.map(|(users, _)| users).unwrap_or_default();
+        if let Some(defaults) = self.permissions.as_ref().filter(|_| users.is_empty()) {
+            defaults
+                .span
+                .warn("these permissions apply only to `users` of this block, and it has none");
+        }
+        let defaults = self.permissions.as_ref().map(permissions::read).transpose()?;
+        authorization.users = enrol(users, GLOBAL_ACCOUNT, defaults.as_ref()).collect();
+        Ok(())
+    }
+}
+
+/// Puts users in an account, and gives its default permissions to those who have none.
+pub(super) fn enrol(
+    users: Vec<User>,
+    account: &str,
+    defaults: Option<&Permissions>,
+) -> impl Iterator<Item = User> {
+    users.into_iter().map(move |user| User {
+        account: account.into(),
+        permissions: user.permissions.or_else(|| defaults.cloned()),
+        ..user
+    })
+}
+
+#[derive(Default)]
+pub(super) struct UserDraft {
+    name: Option<String>,
+    password: Option<Secret>,
+    nkey: Option<String>,
+    permissions: Option<Permissions>,
+    connection_types: ConnectionTypes,
+}
+
+pub(super) const USER_KEYS: Table<UserDraft> = keys! { |draft, value|
+    /// The name, which is unique over all accounts.
+    "user username" => draft.name = value.string()?;
+    /// The password, or its bcrypt hash.
+    "password pass" => draft.password = value.secret()?;
+    /// A public user NKey, in place of a name and password.
+    "nkey" => draft.nkey = Some(public_nkey(value, KeyPairType::User)?);
+    /// A [block](#permissions): what the user may do.
+    "permissions permission authorization".default("everything")
+        => draft.permissions = Some(permissions::read(value)?);
+    /// `STANDARD`, `WEBSOCKET` or a list of them.
+    "allowed_connection_types connection_types clients".default("all")
+        => draft.connection_types = connection_types(value)?;
+    /// trusted proxies.
+    "proxy_required".lacking_guard();
+};
+
+pub(super) fn users(value: &Value) -> Result<Vec<User>> {
+    value.each(|value| {
+        let UserDraft { name, password, nkey, permissions, connection_types } =
+            value.read(USER_KEYS)?;
+        let (name, proof) = match (name, nkey) {
+            (Some(name), None) => (name, Proof::Password(password.unwrap_or_default())),
+            (None, Some(nkey)) if password.is_none() => (nkey, Proof::NKey),
+            _ => {
+                return Err(value.span.error("a user has either `user` and `password`, or `nkey`"));
+            }
+        };
+        Ok(User { name, proof, account: GLOBAL_ACCOUNT.into(), permissions, connection_types })
+    })
+}
+
+/// A wrong one is not shown, since it may be the seed.
+pub(super) fn public_nkey(value: &Value, kind: KeyPairType) -> Result<String> {
+    const LENGTH: usize = 56;
+    let text = value.text()?;
+    if text.len() != LENGTH
+        || !KeyPair::from_public_key(text).is_ok_and(|key| key.key_pair_type() == kind)
+    {
+        return Err(value.span.error(format!("expected a public NKey of the kind {kind:?}")));
+    }
+    Ok(text.into())
+}
+
+fn connection_types(value: &Value) -> Result<ConnectionTypes> {
+    // The others name listeners that midge lacks; a user who has only those cannot connect.
+    const ALL: [&str; 7] =
+        ["STANDARD", "WEBSOCKET", "LEAFNODE", "LEAFNODE_WS", "MQTT", "MQTT_WS", "IN_PROCESS"];
+    let listed = value.each(|name| name.choice(&ALL.map(|name| (name, name))))?;
+    let allows = |name| listed.is_empty() || listed.contains(&name);
+    Ok(ConnectionTypes { standard: allows("STANDARD"), websocket: allows("WEBSOCKET") })
+}

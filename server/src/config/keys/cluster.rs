@@ -1,0 +1,113 @@
+//! The `cluster` block.
+
+use std::time::Duration;
+
+use super::address::{Hosts, Listen};
+use super::table::{Table, keys, same};
+use super::{auth, permissions, tls};
+use crate::config::syntax::{Span, Value};
+use crate::config::{Cluster, ConfigError, Credentials, Dialect, Options, Result};
+
+#[derive(Default)]
+pub(super) struct Draft {
+    cluster: Cluster,
+    listen: Listen,
+    url_credentials: Option<Credentials>,
+    authorization: auth::Draft,
+    permissions: Option<Value>,
+    routes: Option<Span>,
+    ping_max: Option<u32>,
+}
+
+pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
+    /// The cluster's name, the same on every node.
+    "name".default("made up").fixed(same!(|o| cluster(o).map(|c| &c.name)))
+        => draft.cluster.name = value.name()?;
+    /// The host of the route listener.
+    "host net".default("[depends](#which-interface)").fixed(same!(|o| cluster(o).map(|c| &c.listen.host)))
+        => draft.listen.host = value.host()?;
+    /// Its port. Without one the node is in no cluster.
+    "port".default("off").fixed(same!(|o| cluster(o).map(|c| c.listen.port)))
+        => draft.listen.port = value.port()?;
+    /// `host:port`, `:port` or a port.
+    "listen".fixed(same!(|o| cluster(o).map(|c| &c.listen)))
+        => draft.url_credentials = value.listen_url(&mut draft.listen)?;
+    /// The peers to dial, as `nats://user:password@host:port`. The list may include this node.
+    "routes" => {
+        draft.cluster.routes = value.each(Value::routes)?.concat();
+        draft.routes = Some(value.span.clone());
+    };
+    /// The `host` or `host:port` that peers are told in place of the real one.
+    "advertise cluster_advertise" => draft.cluster.advertise = value.advertised()?;
+    /// Tell clients of no other node, and other nodes' clients not of this one.
+    "no_advertise".default("false") => draft.cluster.no_advertise = value.boolean()?;
+    /// A [block](#authorization): the `user`, `password` and `timeout` for routes.
+    "authorization" => draft.authorization = value.read(auth::KEYS)?;
+    /// A [block](#tls): mutual TLS for routes.
+    "tls" => draft.cluster.tls = tls::read(value)?;
+    /// A [block](#permissions) with `import` and `export`: the subjects that may cross routes.
+    "permissions".default("everything") => draft.permissions = Some(value.clone());
+    /// How often routes are pinged.
+    "ping_interval".default("1s") => value.duration_into(&mut draft.cluster.ping_interval)?;
+    /// Unanswered pings after which a route is dropped.
+    "ping_max".default("15s worth, at least 2") => draft.ping_max = value.limit()?;
+    /// How long a peer may take over its backlog.
+    "write_deadline".default("the node's") => draft.cluster.write_deadline = value.duration()?;
+    /// `gnatsd` speaks the route protocol of gnatsd 1.x only; `auto` speaks whichever each peer does.
+    "dialect".default("auto").extension().fixed(same!(|o| cluster(o).map(|c| c.dialect)))
+        => draft.cluster.dialect = value.choice(&[("auto", Dialect::Auto), ("gnatsd", Dialect::Gnatsd)])?;
+    /// A lost peer is redialled, with back-off, while it may be alive.
+    "connect_retries connect_backoff".meaningless();
+    /// Each peer has one uncompressed route, which nats-server falls back to by itself.
+    "pool_size accounts compression".meaningless();
+    /// A route is cut only when it passes `max_pending` or `write_deadline`.
+    "write_timeout".meaningless();
+};
+
+fn cluster(options: &Options) -> Option<&Cluster> {
+    options.cluster.as_ref()
+}
+
+impl Draft {
+    pub fn finish(self, hosts: &Hosts<'_>, running: Option<&Cluster>) -> Result<Option<Cluster>> {
+        self.settle(hosts, running).map_err(|error| error.in_key("cluster"))
+    }
+
+    fn settle(self, hosts: &Hosts<'_>, running: Option<&Cluster>) -> Result<Option<Cluster>> {
+        let Self { mut cluster, authorization, .. } = self;
+        let (None, credentials) = authorization.login_only()? else {
+            return Err(ConfigError::new("routes take a user and a password, not a token"));
+        };
+        cluster.credentials = self.url_credentials.or(credentials);
+        let timeout = authorization.timeout.or(auth::default_timeout(cluster.tls.as_ref()));
+        cluster.auth_timeout = timeout.unwrap_or(cluster.auth_timeout);
+        // Early releases had the permissions inside `authorization`.
+        if let Some(value) = self.permissions.or(authorization.permissions) {
+            cluster.permissions = permissions::read_for_routes(&value)?;
+        }
+        cluster.ping_max = self.ping_max.unwrap_or_else(|| default_ping_max(cluster.ping_interval));
+        if let Some(tls) = &mut cluster.tls {
+            tls.verify = true;
+        }
+
+        let is_guarded = cluster.credentials.is_some() || cluster.tls.is_some();
+        let listen = hosts.bind("route", self.listen, is_guarded, running.map(|c| &c.listen))?;
+        match self.routes.filter(|_| listen.is_none() && !cluster.routes.is_empty()) {
+            Some(flag) if flag.is_flag() => {
+                return Err(flag
+                    .error("routes need a route listener")
+                    .advise("add --cluster nats://host:6222"));
+            }
+            Some(routes) => routes.warn("the cluster has no port, so these routes are not dialled"),
+            None => {}
+        }
+        Ok(listen.map(|listen| Cluster { listen, ..cluster }))
+    }
+}
+
+/// Keeps the default patience with a silent peer, whatever the interval.
+fn default_ping_max(interval: Duration) -> u32 {
+    let defaults = Cluster::default();
+    let patience = defaults.ping_interval * defaults.ping_max;
+    (patience.div_duration_f64(interval).ceil() as u32).max(2)
+}

@@ -1,0 +1,226 @@
+//! Imports: reading them, matching each with an export, and refusing those that form a cycle.
+
+use std::collections::{HashMap, HashSet};
+
+use midge_proto::Filter;
+
+use super::table::{Table, keys};
+use crate::config::error::nearest;
+use crate::config::syntax::Value;
+use crate::config::{
+    Account, ConfigError, Export, ExportKind, Result, ServiceImport, StreamImport, Transform,
+    TransformError,
+};
+
+/// An import that has yet to be matched with an export.
+pub(super) struct Request {
+    is_service: bool,
+    exporter: Value,
+    subject: Value,
+    /// In the direction that messages travel.
+    transform: Transform,
+    share: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Draft {
+    stream: Option<Value>,
+    service: Option<Value>,
+    prefix: Option<Value>,
+    to: Option<Value>,
+    share: bool,
+}
+
+pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
+    /// `{account, subject}`: messages of that account for this one's subscribers.
+    "stream" => draft.stream = Some(value.clone());
+    /// `{account, subject}`: a service of that account for this one's clients.
+    "service" => draft.service = Some(value.clone());
+    /// Streams: tokens to put before each subject.
+    "prefix" => draft.prefix = value.string()?.map(|_| value.clone());
+    /// The subject in this account. It uses each `*` once, as `*`, `$1` or `{{wildcard(1)}}`.
+    "to".default("the same subject") => draft.to = value.string()?.map(|_| value.clone());
+    /// Services: tell the service who the caller is.
+    "share".default("false") => draft.share = value.boolean()?;
+    /// There is no message tracing to allow.
+    "allow_trace".meaningless();
+};
+
+const EXPORTER_KEYS: Table<(Option<Value>, Option<Value>)> = keys! { |draft, value|
+    /// The exporter.
+    "account" => draft.0 = Some(value.clone());
+    /// The subject in the exporter.
+    "subject" => draft.1 = Some(value.clone());
+};
+
+pub(super) fn read(value: &Value) -> Result<Request> {
+    let Draft { stream, service, prefix, to, share } = value.read(KEYS)?;
+    let (is_service, source) = match (stream, service) {
+        (Some(source), None) => (false, source),
+        (None, Some(source)) => (true, source),
+        _ => return Err(value.span.error("an import has either `stream` or `service`")),
+    };
+    let (Some(exporter), Some(subject)) = source.read(EXPORTER_KEYS)? else {
+        return Err(source.span.error("this needs an `account` and a `subject`"));
+    };
+    let filter = subject.filter()?;
+    let (transform, culprit) = match (&prefix, &to) {
+        (Some(prefix), Some(_)) if !is_service => {
+            return Err(prefix.span.error("an import has either `prefix` or `to`"));
+        }
+        (Some(prefix), None) if !is_service => {
+            (Transform::prefixed(Some(&literal_prefix(prefix)?), filter), prefix)
+        }
+        (_, Some(to)) => (renaming(subject.text()?, to.text()?, is_service), to),
+        (_, None) => (Transform::prefixed(None, filter), &subject),
+    };
+    if let Some(prefix) = prefix.as_ref().filter(|_| is_service) {
+        prefix.span.warn("a service import ignores `prefix`; rename it with `to`");
+    }
+    let transform = transform.map_err(|error| culprit.span.error_showing(error.to_string()))?;
+    Ok(Request { is_service, exporter, subject, transform, share })
+}
+
+fn literal_prefix(value: &Value) -> Result<Filter> {
+    let text = value.text()?;
+    let prefix = value.with_text(text.strip_suffix('.').unwrap_or(text)).filter()?;
+    if prefix.is_literal() { Ok(prefix) } else { Err(value.expected("a prefix without wildcards")) }
+}
+
+fn renaming(exported: &str, local: &str, is_service: bool) -> Result<Transform, TransformError> {
+    if is_service && exported.parse::<Filter>()?.is_literal() {
+        // Many local subjects may lead to one service.
+        return Transform::funnel(local.parse()?, &exported.parse()?);
+    }
+    let inward = Transform::new(exported, local)?;
+    let outward = inward.inverse()?;
+    Ok(if is_service { outward } else { inward })
+}
+
+pub(super) fn no_such_account<'a>(
+    name: &Value,
+    names: impl Iterator<Item = &'a str>,
+) -> ConfigError {
+    let text = name.text().unwrap_or_default();
+    let error = name.span.error_showing(format!("there is no account `{}`", text.escape_debug()));
+    match nearest(text, names) {
+        Some(similar) => error.advise(format!("did you mean `{similar}`?")),
+        None => error,
+    }
+}
+
+/// Gives each account the imports that it asked for. A request comes with its account's position.
+pub(super) fn resolve(requests: &[(usize, Request)], accounts: &mut [Account]) -> Result<()> {
+    let positions: HashMap<String, usize> =
+        accounts.iter().map(|account| account.name.clone()).zip(0..).collect();
+    let mut flows = Vec::new();
+    let mut seen = HashSet::new();
+    for (importer, request) in requests {
+        let Request { is_service, subject, transform, share, .. } = request;
+        let name = request.exporter.text()?;
+        let unknown = || no_such_account(&request.exporter, positions.keys().map(String::as_str));
+        let exporter = *positions.get(name).ok_or_else(unknown)?;
+        if !seen.insert((is_service, importer, exporter, transform.source(), transform.target())) {
+            return Err(subject.span.error_showing("this is imported twice"));
+        }
+        let kind = grant(request, &accounts[exporter], &accounts[*importer].name)?;
+        let (account, transform) = (&mut accounts[*importer], transform.clone());
+        match kind {
+            ExportKind::Stream => {
+                account.stream_imports.push(StreamImport { from: name.into(), transform });
+                flows.push(Flow { from: exporter, to: *importer, request });
+            }
+            ExportKind::Service(responses) => {
+                let import = ServiceImport { to: name.into(), transform, responses, share: *share };
+                account.service_imports.push(import);
+                flows.push(Flow { from: *importer, to: exporter, request });
+            }
+        }
+    }
+    // An account's own stream comes back once, and goes no further.
+    flows.retain(|flow| flow.request.is_service || flow.from != flow.to);
+    match find_cycle(&flows) {
+        Some(flow) => Err(flow.request.subject.span.error_showing("this import forms a cycle")),
+        None => Ok(()),
+    }
+}
+
+/// The kind of the export that lets `importer` have what it asks for.
+fn grant(request: &Request, exporter: &Account, importer: &str) -> Result<ExportKind> {
+    let wanted = request.subject.filter()?;
+    let is_of_kind = |export: &&Export| (export.kind != ExportKind::Stream) == request.is_service;
+    let mut covering: Vec<_> = exporter.exports.iter().filter(is_of_kind).collect();
+    covering.retain(|export| export.subject.covers(wanted.borrowed()));
+    // An export of the very subject has the last word, so that it can be stricter than a wide one.
+    if covering.iter().any(|export| export.subject == wanted) {
+        covering.retain(|export| export.subject == wanted);
+    }
+    let is_restricted =
+        |export: &Export| export.accounts.is_some() || export.account_token_position.is_some();
+    let admits = |export: &Export| match (export.account_token_position, &export.accounts) {
+        (Some(position), _) => wanted.tokens().nth(position - 1) == Some(importer.as_bytes()),
+        (None, Some(accounts)) => accounts.iter().any(|name| name == importer),
+        (None, None) => {
+            !covering.iter().any(|twin| twin.subject == export.subject && is_restricted(twin))
+        }
+    };
+    covering.iter().find(|export| admits(export)).map(|export| export.kind).ok_or_else(|| {
+        let (name, kind) = (&exporter.name, if request.is_service { "service" } else { "stream" });
+        request.subject.span.error_showing(match covering[..] {
+            [] => format!("account `{name}` exports no {kind} that covers `{wanted}`"),
+            _ => format!("account `{name}` does not let `{importer}` import the {kind} `{wanted}`"),
+        })
+    })
+}
+
+/// The way of an import's messages, between accounts known by their positions.
+struct Flow<'a> {
+    from: usize,
+    to: usize,
+    request: &'a Request,
+}
+
+/// A flow whose messages could come round to it again through flows of its own kind.
+fn find_cycle<'a>(flows: &'a [Flow<'a>]) -> Option<&'a Flow<'a>> {
+    #[derive(Clone, Copy, PartialEq)]
+    enum Visit {
+        Due,
+        OnPath,
+        Done,
+    }
+    let mut leaving: HashMap<_, Vec<usize>> = HashMap::new();
+    for (index, flow) in flows.iter().enumerate() {
+        leaving.entry((flow.request.is_service, flow.from)).or_default().push(index);
+    }
+    let successors = |index: usize| {
+        let Flow { to, request, .. } = flows[index];
+        let arriving = request.transform.target();
+        let takes_over = move |next: &usize| {
+            flows[*next].request.transform.source().intersection(arriving.borrowed()).is_some()
+        };
+        leaving.get(&(request.is_service, to)).into_iter().flatten().copied().filter(takes_over)
+    };
+    // Depth first with a stack of its own, since a chain may be as long as the file.
+    let mut visits = vec![Visit::Due; flows.len()];
+    for start in 0..flows.len() {
+        if visits[start] != Visit::Due {
+            continue;
+        }
+        visits[start] = Visit::OnPath;
+        let mut path = vec![(start, successors(start))];
+        while let Some((index, onward)) = path.last_mut() {
+            match onward.find(|next| visits[*next] != Visit::Done) {
+                Some(next) if visits[next] == Visit::OnPath => return Some(&flows[*index]),
+                Some(next) => {
+                    visits[next] = Visit::OnPath;
+                    path.push((next, successors(next)));
+                }
+                None => {
+                    visits[*index] = Visit::Done;
+                    path.pop();
+                }
+            }
+        }
+    }
+    None
+}

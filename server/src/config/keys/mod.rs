@@ -1,0 +1,44 @@
+//! What each key means: from a tree of values to [`Options`].
+//!
+//! Each kind of block has one table, in which an option is declared once with its spellings,
+//! description, default, reloadability and effect. Reading, suggestions, the check of a reload
+//! and the reference in the manual all come from these tables. A table fills a draft, and what
+//! depends on several keys is settled when the draft is finished.
+
+mod accounts;
+mod address;
+mod auth;
+mod cluster;
+mod imports;
+mod mappings;
+mod permissions;
+mod reference;
+mod scalar;
+mod server;
+mod table;
+mod tls;
+mod websocket;
+
+pub(super) use reference::{check_reload, reference};
+
+use super::syntax::Value;
+use super::{ConfigError, Options, Result};
+
+/// Reads and validates a whole configuration. `running` is the one in force, if this is a reload.
+pub(super) fn read(root: &Value, running: Option<&Options>) -> Result<Options> {
+    let load = root.span.load();
+    let finished = root.read(server::KEYS)?.finish(load, running);
+    let options = finished.and_then(|options| options.validate().map(|()| options));
+    let options = options.map_err(|error| locate(error, root))?;
+    Ok(Options { warnings: load.take_warnings(), ..options })
+}
+
+/// Points an error about a top-level key at the entry that set it.
+fn locate(error: ConfigError, root: &Value) -> ConfigError {
+    let key = server::KEYS.iter().find(|key| Some(key.about.name()) == error.key());
+    let entries = root.entries().unwrap_or_default();
+    match key.and_then(|key| entries.iter().rfind(|entry| key.about.is_spelt(&entry.key))) {
+        Some(entry) => entry.value.span.blame(error),
+        None => error,
+    }
+}

@@ -1,0 +1,241 @@
+//! The checks that concern several options at once, whether a file or a program set them.
+
+use std::collections::HashSet;
+
+use rustls::RootCertStore;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::sign::CertifiedKey;
+
+use super::{
+    Account, Address, ConfigError, DEFAULT_SYSTEM_ACCOUNT, GLOBAL_ACCOUNT, Identity, Options,
+    Result, Tls,
+};
+
+/// Lengths travel as signed 32-bit numbers in other implementations.
+const MAX_LENGTH: usize = i32::MAX as usize;
+const MAX_WORKERS: usize = 1024;
+
+fn require(holds: bool, key: &'static str, reason: impl Into<String>) -> Result<()> {
+    if holds { Ok(()) } else { Err(ConfigError::new(reason).in_key(key)) }
+}
+
+impl Options {
+    /// Checks that a node can run with these options, short of binding its ports.
+    pub fn validate(&self) -> Result<()> {
+        self.validate_limits()?;
+        self.validate_listeners()?;
+        self.validate_accounts()?;
+        self.validate_users()
+    }
+
+    /// Checks that `new` differs only in options that a running node can change.
+    pub fn check_reload(&self, new: &Self) -> Result<()> {
+        super::keys::check_reload(self, new)
+    }
+
+    fn validate_limits(&self) -> Result<()> {
+        let Self { max_payload, max_pending, lame_duck_duration, lame_duck_grace_period, .. } =
+            *self;
+        for (key, length) in
+            [("max_payload", max_payload), ("max_control_line", self.max_control_line)]
+        {
+            require((1..=MAX_LENGTH).contains(&length), key, "it must be above 0 and below 2GB")?;
+        }
+        for (key, limit) in
+            [("max_pending", Some(max_pending)), ("max_total_pending", self.max_total_pending)]
+        {
+            let limit = limit.unwrap_or(usize::MAX);
+            require(
+                max_payload <= limit,
+                "max_payload",
+                format!("{max_payload} is above {key}, which is {limit}"),
+            )?;
+        }
+        let route_pings = self.cluster.as_ref().map(|cluster| cluster.ping_interval);
+        let websocket_pings = self.websocket.as_ref().and_then(|websocket| websocket.ping_interval);
+        let mut intervals =
+            [Some(self.ping_interval), route_pings, websocket_pings].into_iter().flatten();
+        require(
+            intervals.all(|interval| !interval.is_zero()),
+            "ping_interval",
+            "it must be above 0",
+        )?;
+        require(
+            self.workers.get() <= MAX_WORKERS,
+            "workers",
+            format!("there may be at most {MAX_WORKERS}"),
+        )?;
+        require(
+            lame_duck_grace_period < lame_duck_duration,
+            "lame_duck_grace_period",
+            format!(
+                "{lame_duck_grace_period:?} is not below lame_duck_duration, which is {lame_duck_duration:?}"
+            ),
+        )
+    }
+
+    fn validate_listeners(&self) -> Result<()> {
+        let client = self.listen();
+        let https = self.monitor.as_ref().is_some_and(|monitor| monitor.https);
+        require(
+            !https || self.tls.is_some(),
+            "https_port",
+            "HTTPS monitoring needs the `tls` block",
+        )?;
+        let listeners = [
+            Some(("port", &client, self.tls.as_ref())),
+            self.cluster.as_ref().map(|cluster| ("cluster", &cluster.listen, cluster.tls.as_ref())),
+            self.websocket
+                .as_ref()
+                .map(|websocket| ("websocket", &websocket.listen, websocket.tls.as_ref())),
+            self.monitor.as_ref().map(|monitor| ("http_port", &monitor.listen, None)),
+        ];
+        let mut taken: Vec<&Address> = Vec::new();
+        for (key, address, tls) in listeners.into_iter().flatten() {
+            let is_free = !taken.iter().any(|other| address.collides_with(other));
+            require(is_free, key, format!("another listener has port {}", address.port))?;
+            taken.push(address);
+            let key = if key == "port" { "tls" } else { key };
+            tls.map_or(Ok(()), Tls::validate).map_err(|error| error.in_key(key))?;
+            let is_for_routes = tls.is_some_and(|tls| tls.check_known_urls);
+            require(
+                !is_for_routes || key == "cluster",
+                key,
+                "`verify_cert_and_check_known_urls` is for routes only",
+            )?;
+        }
+        Ok(())
+    }
+
+    fn validate_accounts(&self) -> Result<()> {
+        let mut declared = HashSet::new();
+        for account @ Account { name, .. } in &self.accounts {
+            account.validate()?;
+            require(declared.insert(&**name), "accounts", format!("`{name}` is declared twice"))?;
+        }
+        if let Some(name) = self.system_account.as_deref() {
+            // In the global account, every ordinary user would see the events.
+            let exists = name == DEFAULT_SYSTEM_ACCOUNT || declared.contains(name);
+            require(
+                exists,
+                "system_account",
+                format!("`{}` is not declared in `accounts`", name.escape_debug()),
+            )?;
+            declared.insert(name);
+        }
+        declared.insert(GLOBAL_ACCOUNT);
+        let streams = self.accounts.iter().flat_map(|account| &account.stream_imports);
+        let services = self.accounts.iter().flat_map(|account| &account.service_imports);
+        let exporters = streams.map(|import| &import.from).chain(services.map(|import| &import.to));
+        let mut mentioned =
+            exporters.chain(self.authorization.users.iter().map(|user| &user.account));
+        mentioned.try_for_each(|name| {
+            require(declared.contains(&**name), "accounts", format!("there is no account `{name}`"))
+        })
+    }
+
+    fn validate_users(&self) -> Result<()> {
+        const ONE_WAY: &str =
+            "there may be a token, one user or lists of users, but only one of those";
+        let (authorization, websocket) = (&self.authorization, self.websocket.as_ref());
+        let has_list = !authorization.users.is_empty();
+        let one_way =
+            |token: bool, user: bool| u8::from(token) + u8::from(user) + u8::from(has_list) <= 1;
+        require(
+            one_way(authorization.token.is_some(), authorization.user.is_some()),
+            "authorization",
+            ONE_WAY,
+        )?;
+        require(
+            websocket.is_none_or(|ws| one_way(ws.token.is_some(), ws.user.is_some())),
+            "websocket",
+            ONE_WAY,
+        )?;
+
+        let mut names = HashSet::new();
+        for user in &authorization.users {
+            let key = if user.account == GLOBAL_ACCOUNT { "authorization" } else { "accounts" };
+            require(
+                names.insert(&user.name),
+                key,
+                format!("user `{}` is listed twice", user.name.escape_debug()),
+            )?;
+        }
+        let listeners = [
+            ("no_auth_user", authorization.no_auth_user.as_ref(), "tls", self.tls.as_ref()),
+            (
+                "websocket",
+                websocket.and_then(|ws| ws.no_auth_user.as_ref()),
+                "websocket",
+                websocket.and_then(|ws| ws.tls.as_ref()),
+            ),
+        ];
+        for (user_key, no_auth_user, tls_key, tls) in listeners {
+            if let Some(name) = no_auth_user {
+                require(
+                    names.contains(name),
+                    user_key,
+                    format!("`{}` is in no list of users", name.escape_debug()),
+                )?;
+            }
+            if tls.is_some_and(|tls| tls.verify_and_map) {
+                require(
+                    has_list,
+                    tls_key,
+                    "`verify_and_map` needs a list of users to map certificates to",
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Address {
+    fn collides_with(&self, other: &Self) -> bool {
+        let is_wildcard = |address: &Self| matches!(&*address.host, "0.0.0.0" | "::");
+        let shares_host = self.host == other.host || is_wildcard(self) || is_wildcard(other);
+        self.port != 0 && self.port == other.port && shares_host
+    }
+}
+
+impl Account {
+    pub(super) fn validate(&self) -> Result<()> {
+        let is_word = !self.name.is_empty()
+            && !self.name.contains(|c: char| c.is_whitespace() || c.is_control());
+        require(is_word, "accounts", "an account's name is one word, without spaces")?;
+        require(
+            self.name != GLOBAL_ACCOUNT,
+            "accounts",
+            "`$G` is reserved for users outside `accounts`",
+        )
+    }
+}
+
+impl Tls {
+    fn validate(&self) -> Result<()> {
+        if self.identities.is_empty() {
+            return Err(ConfigError::new("TLS needs a certificate and its key"));
+        }
+        self.identities.iter().try_for_each(Identity::validate)?;
+        let (usable, _) = RootCertStore::empty().add_parsable_certificates(self.ca.iter().cloned());
+        if usable == 0 && !self.ca.is_empty() {
+            return Err(ConfigError::new("`ca_file` holds no usable certificate"));
+        }
+        Ok(())
+    }
+}
+
+impl Identity {
+    pub(super) fn validate(&self) -> Result<()> {
+        match CertifiedKey::from_der(self.chain.clone(), self.key.clone_key(), &default_provider())
+        {
+            Ok(_) => Ok(()),
+            Err(rustls::Error::InconsistentKeys(_)) => {
+                Err(ConfigError::new("the key does not belong to the certificate"))
+            }
+            Err(error) => {
+                Err(ConfigError::new(format!("the certificate or its key cannot be used: {error}")))
+            }
+        }
+    }
+}
