@@ -2,11 +2,9 @@
 
 use data_encoding::HEXLOWER_PERMISSIVE;
 
-/// Attributes that nats-server leaves out when it writes a subject as a name.
-fn is_optional(attribute: &str) -> bool {
-    matches!(attribute, "EMAILADDRESS" | "UID")
-        || attribute.starts_with(|c: char| c.is_ascii_digit())
-}
+/// The attributes that a user name must repeat. nats-server overlooks all others.
+const ESSENTIAL: [&str; 9] =
+    ["C", "CN", "L", "O", "OU", "POSTALCODE", "SERIALNUMBER", "ST", "STREET"];
 
 /// An RFC 4514 name, as attributes and their values.
 #[derive(Debug, PartialEq, Eq)]
@@ -17,7 +15,8 @@ pub(super) struct DistinguishedName(Vec<(String, String)>);
 pub(super) enum Fit {
     Exact,
     Reordered,
-    WithoutOptionalParts,
+    EssentialsAndDomain,
+    Essentials,
 }
 
 impl DistinguishedName {
@@ -37,13 +36,17 @@ impl DistinguishedName {
     }
 
     pub fn fit(&self, subject: &[(String, String)]) -> Option<Fit> {
+        let is_essential = |part: &&(String, String)| ESSENTIAL.contains(&part.0.as_str());
         if self.0 == subject {
             Some(Fit::Exact)
         } else if self.has_exactly(subject.iter()) {
             Some(Fit::Reordered)
+        } else if self
+            .has_exactly(subject.iter().filter(|part| is_essential(part) || part.0 == "DC"))
+        {
+            Some(Fit::EssentialsAndDomain)
         } else {
-            let essential = subject.iter().filter(|(attribute, _)| !is_optional(attribute));
-            self.has_exactly(essential).then_some(Fit::WithoutOptionalParts)
+            self.has_exactly(subject.iter().filter(is_essential)).then_some(Fit::Essentials)
         }
     }
 
@@ -92,6 +95,14 @@ mod tests {
         for other in ["CN=carol", "CN=Carol,O=Acme", "CN=carol,O=Acme,C=NZ", "carol", ""] {
             assert_eq!(fit(other, &subject), None, "{other}");
         }
+    }
+
+    #[test]
+    fn a_name_may_leave_out_what_nats_server_overlooks_but_not_contradict_it() {
+        let subject = [("CN", "carol"), ("UID", "u1"), ("DC", "example"), ("DC", "test")];
+        assert_eq!(fit("CN=carol,DC=test,DC=example", &subject), Some(Fit::EssentialsAndDomain));
+        assert_eq!(fit("CN=carol", &subject), Some(Fit::Essentials));
+        assert_eq!(fit("CN=carol,DC=other,DC=test", &subject), None);
     }
 
     #[test]

@@ -67,10 +67,7 @@ fn attribute(part: &AttributeTypeAndValue<'_>) -> Option<(String, String)> {
 }
 
 /// Whether `now` is within the certificate's period of validity.
-pub(super) fn is_current(der: &CertificateDer<'_>, now: UnixTime) -> bool {
-    let now = ASN1Time::from_timestamp(now.as_secs().cast_signed());
-    match (X509Certificate::from_der(der), now) {
-        (Ok((_, certificate)), Ok(now)) => certificate.validity().is_valid_at(now),
-        _ => false,
-    }
+pub(super) fn is_current(certificate: &X509Certificate<'_>, now: UnixTime) -> bool {
+    ASN1Time::from_timestamp(now.as_secs().cast_signed())
+        .is_ok_and(|now| certificate.validity().is_valid_at(now))
 }

@@ -6,10 +6,14 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::ServerName;
 use rustls::server::{ClientHello, ResolvesServerCert, VerifierBuilderError};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion, version};
+use rustls::{
+    CertificateError, ClientConfig, InconsistentKeys, ServerConfig, SupportedCipherSuite,
+    SupportedProtocolVersion, version,
+};
+use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::verifier::{PeerVerifier, check_name};
-use crate::config::{Tls, TlsVersion};
+use crate::config::{Identity, Tls, TlsVersion};
 
 /// Why a `tls` block cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -97,12 +101,24 @@ impl Identities {
         if options.identities.is_empty() {
             return Err(TlsError::NoCertificate);
         }
-        let keys = options.identities.iter().map(|identity| {
-            CertifiedKey::from_der(identity.chain.clone(), identity.key.clone_key(), provider)
-                .map(Arc::new)
-        });
+        let keys = options.identities.iter().map(|identity| certified_key(identity, provider));
         keys.collect::<Result<_, _>>().map(Self).map_err(TlsError::Certificate)
     }
+}
+
+/// As `CertifiedKey::from_der`, which cannot read a certificate of version 1.
+fn certified_key(
+    identity: &Identity,
+    provider: &CryptoProvider,
+) -> Result<Arc<CertifiedKey>, rustls::Error> {
+    let key = provider.key_provider.load_private_key(identity.key.clone_key())?;
+    let certified = CertifiedKey::new(identity.chain.clone(), key);
+    let (_, certificate) = X509Certificate::from_der(certified.end_entity_cert()?)
+        .map_err(|_| CertificateError::BadEncoding)?;
+    if certified.key.public_key().is_some_and(|key| *key != *certificate.public_key().raw) {
+        return Err(InconsistentKeys::KeyMismatch.into());
+    }
+    Ok(Arc::new(certified))
 }
 
 impl ResolvesServerCert for Identities {

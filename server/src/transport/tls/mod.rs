@@ -6,6 +6,7 @@
 mod certificate;
 mod configs;
 mod verifier;
+mod version1;
 
 use std::io;
 use std::sync::Arc;

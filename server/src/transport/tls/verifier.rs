@@ -1,25 +1,29 @@
 //! Which peer certificates are trusted.
 //!
-//! rustls checks chains and signatures. Two cases are added, because existing clusters rely on
-//! them: a peer may present one of the trusted certificates itself, as when all nodes share a
-//! self-signed one, and `insecure` accepts any certificate from a node that we dial.
+//! rustls checks chains and signatures. Three cases are added, because existing deployments rely
+//! on them: a peer may present one of the trusted certificates itself, as when all nodes share a
+//! self-signed one; a client's may be of version 1; and `insecure` accepts any certificate from a
+//! node that we dial.
 
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
-use rustls::crypto::CryptoProvider;
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, VerifierBuilderError, WebPkiClientVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::certificate::is_current;
+use super::version1::Version1;
 
 #[derive(Debug)]
 pub(super) struct PeerVerifier {
     trusted: Vec<CertificateDer<'static>>,
     accepts_any_server: bool,
+    algorithms: WebPkiSupportedAlgorithms,
     clients: Arc<dyn ClientCertVerifier>,
     servers: Arc<WebPkiServerVerifier>,
 }
@@ -36,6 +40,7 @@ impl PeerVerifier {
         Ok(Self {
             trusted,
             accepts_any_server,
+            algorithms: provider.signature_verification_algorithms,
             clients: WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone())
                 .build()?,
             servers: WebPkiServerVerifier::builder_with_provider(roots, provider.clone())
@@ -44,7 +49,9 @@ impl PeerVerifier {
     }
 
     fn is_trusted_itself(&self, certificate: &CertificateDer<'_>, now: UnixTime) -> bool {
-        self.trusted.iter().any(|trusted| trusted == certificate) && is_current(certificate, now)
+        self.trusted.iter().any(|trusted| trusted == certificate)
+            && X509Certificate::from_der(certificate)
+                .is_ok_and(|(_, parsed)| is_current(&parsed, now))
     }
 }
 
@@ -56,29 +63,28 @@ pub(super) fn check_name(
     verify_server_name(&ParsedCertificate::try_from(certificate)?, name)
 }
 
-/// Leaves the proof that the peer holds its certificate's key to rustls.
-macro_rules! delegate_signatures {
-    ($verifier:ident) => {
-        fn verify_tls12_signature(
-            &self,
-            message: &[u8],
-            certificate: &CertificateDer<'_>,
-            signature: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            self.$verifier.verify_tls12_signature(message, certificate, signature)
-        }
-
-        fn verify_tls13_signature(
-            &self,
-            message: &[u8],
-            certificate: &CertificateDer<'_>,
-            signature: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            self.$verifier.verify_tls13_signature(message, certificate, signature)
-        }
+/// The proof that the peer holds its certificate's key, which both traits ask for alike.
+macro_rules! handshake_signatures {
+    () => {
+        handshake_signatures!(verify_tls12_signature);
+        handshake_signatures!(verify_tls13_signature);
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.$verifier.supported_verify_schemes()
+            self.algorithms.supported_schemes()
+        }
+    };
+    ($verify:ident) => {
+        fn $verify(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            proof: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            let Some(old) = Version1::parse(certificate) else {
+                return rustls::crypto::$verify(message, certificate, proof, &self.algorithms);
+            };
+            old.verify_handshake(message, proof, &self.algorithms)?;
+            Ok(HandshakeSignatureValid::assertion())
         }
     };
 }
@@ -95,12 +101,16 @@ impl ClientCertVerifier for PeerVerifier {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         if self.is_trusted_itself(certificate, now) {
-            return Ok(ClientCertVerified::assertion());
+            Ok(ClientCertVerified::assertion())
+        } else if let Some(old) = Version1::parse(certificate) {
+            old.verify(&self.trusted, &self.algorithms, now)
+                .map(|()| ClientCertVerified::assertion())
+        } else {
+            self.clients.verify_client_cert(certificate, intermediates, now)
         }
-        self.clients.verify_client_cert(certificate, intermediates, now)
     }
 
-    delegate_signatures!(clients);
+    handshake_signatures!();
 }
 
 impl ServerCertVerifier for PeerVerifier {
@@ -121,5 +131,5 @@ impl ServerCertVerifier for PeerVerifier {
         }
     }
 
-    delegate_signatures!(servers);
+    handshake_signatures!();
 }
