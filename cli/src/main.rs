@@ -1,3 +1,5 @@
-//! midge.
+//! The `midge` binary.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    midge_cli::main()
+}

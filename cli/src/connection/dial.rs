@@ -96,7 +96,7 @@ impl Dialer {
         let wants_tls = url.tls || tls.is_set();
         let tls_first = tls.handshake_first || (wants_tls && url.is_websocket());
 
-        let stream = self.open(&url.address, tls_first.then_some(&url.tls_name)).await?;
+        let stream = self.open(&url.address, tls_first.then_some(&*url.tls_name)).await?;
         let stream = match &url.websocket_path {
             Some(path) => websocket::handshake(&format!("{url}{path}"), stream).await?,
             None => stream,
@@ -128,7 +128,7 @@ impl Dialer {
     pub(crate) async fn open(
         &self,
         address: &str,
-        tls_name: Option<&String>,
+        tls_name: Option<&str>,
     ) -> Result<Stream, ConnectError> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;

@@ -1,8 +1,12 @@
-//! Why a connection could not be made, in words that tell the user what to change.
+//! Why a connection could not be made or used, in words that tell the user what to change.
 
-use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fmt, io};
+
+use midge_proto::{ParseError, Subject};
+
+use super::ServerUrl;
 
 /// A failure to connect. `Display` is one line, and holds no secret.
 #[derive(Debug, thiserror::Error)]
@@ -57,4 +61,50 @@ impl ConnectError {
     pub(super) fn file(path: impl Into<PathBuf>, reason: impl ToString) -> Self {
         Self::File { path: path.into(), reason: reason.to_string() }
     }
+}
+
+/// No server of a list accepted a connection. `Display` gives each one's reason.
+#[derive(Debug, thiserror::Error)]
+pub struct Unreachable(pub(super) Vec<(ServerUrl, ConnectError)>);
+
+impl Unreachable {
+    /// Whether a server refused who we are, which trying again will not change.
+    pub(super) fn is_final(&self) -> bool {
+        self.0.iter().any(|(_, error)| {
+            matches!(error, ConnectError::BadCredentials | ConnectError::CredentialsRequired)
+        })
+    }
+}
+
+impl fmt::Display for Unreachable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reasons: Vec<_> = self.0.iter().map(|(url, error)| format!("{url}: {error}")).collect();
+        write!(f, "cannot connect to {}", reasons.join("; nor to "))
+    }
+}
+
+/// A failure on an established connection. Texts from the server are escaped.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClientError {
+    #[error(transparent)]
+    Unreachable(#[from] Unreachable),
+    #[error("lost the connection to {url}: {reason}")]
+    Lost { url: String, reason: String },
+    #[error("no server came back within {0:?}")]
+    StillDisconnected(Duration),
+    #[error("the server refused: {0}")]
+    Refused(String),
+    #[error("the server broke the protocol: {0}")]
+    Protocol(#[from] ParseError),
+    #[error("no responders on \"{0}\"")]
+    NoResponders(Subject),
+}
+
+/// A message that the server would hang up on, and that was therefore not sent.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PublishError {
+    #[error("the message exceeds the server's maximum payload of {limit} bytes")]
+    TooLarge { limit: usize },
+    #[error("the server does not support headers")]
+    HeadersUnsupported,
 }

@@ -1,17 +1,28 @@
 //! The one way in which every command reaches a server.
 //!
 //! A [`Dialer`] turns a [`ServerUrl`] into a [`Link`]: a byte stream whose handshake is over.
+//! The load generator drives links itself. Other commands use a client on top of one, which
+//! parses, answers `PING`s and reconnects.
 
+mod client;
 mod credentials;
 mod dial;
 mod error;
+mod requester;
 mod server_url;
+mod session;
+mod target;
 mod tls;
 mod trace;
 mod websocket;
+mod wire;
 
+pub(crate) use client::Client;
 pub use credentials::Credentials;
 pub use dial::{ConnectOptions, Dialer, Link, Stream, Transport};
-pub use error::ConnectError;
+pub(crate) use error::{ClientError, PublishError};
+pub use error::{ConnectError, Unreachable};
+pub(crate) use requester::Requester;
 pub use server_url::{ServerUrl, UrlError};
+pub use target::Target;
 pub use tls::TlsOptions;
