@@ -4,10 +4,22 @@
 
 pub mod compare;
 mod cores;
+mod median;
+mod names;
 mod node;
+pub mod soak;
 mod usage;
 
+use std::process::ExitCode;
+
 use anyhow::Result;
+
+/// Prints a failure as one line.
+pub fn exit_code(outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
 
 /// Runs `task` on this thread alone.
 fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {

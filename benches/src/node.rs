@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use std::{env, iter};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::TcpStream;
 
 use crate::cores::Cores;
@@ -47,16 +48,20 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    /// The node will append its log to a file in `directory`.
-    pub(crate) fn new(program: &Path, directory: &Path) -> Result<Self> {
+    /// The node will append its output to `log`.
+    pub(crate) fn new(program: &Path, log: &Path) -> Result<Self> {
         let port = free_port()?;
-        let (program, log) = (program.to_owned(), directory.join(format!("node-{port}.log")));
+        let (program, log) = (program.to_owned(), log.to_owned());
         let launch = Self { program, flags: Vec::new(), log, port };
         Ok(launch.flag("-a", "127.0.0.1").flag("-p", port))
     }
 
-    pub(crate) fn flag(mut self, name: &str, value: impl ToString) -> Self {
-        self.flags.extend([name.to_owned(), value.to_string()]);
+    pub(crate) fn flag(self, name: &str, value: impl ToString) -> Self {
+        self.flags(&[name.to_owned(), value.to_string()])
+    }
+
+    pub(crate) fn flags(mut self, flags: &[String]) -> Self {
+        self.flags.extend_from_slice(flags);
         self
     }
 
@@ -100,6 +105,16 @@ impl Node {
         self.child.id()
     }
 
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    pub(crate) fn kill(&mut self) {
+        // These fail only if the process is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
     /// Fails, quoting the end of the log, if the process has ended.
     pub(crate) fn check_alive(&mut self) -> Result<()> {
         let Some(status) = self.child.try_wait()? else { return Ok(()) };
@@ -111,8 +126,6 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        // These fail only if the process is gone already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
     }
 }

@@ -22,6 +22,11 @@ pub(crate) fn peak_memory(pid: u32) -> Option<f64> {
     status_bytes(pid, "VmHWM:")
 }
 
+/// Open files and sockets.
+pub(crate) fn descriptors(pid: u32) -> Option<f64> {
+    Some(fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count() as f64)
+}
+
 fn status_bytes(pid: u32, key: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let value = status.lines().find_map(|line| line.strip_prefix(key))?;

@@ -1,5 +1,6 @@
 //! Every load, by suite. Messages have 128 bytes unless the title says otherwise.
 
+use midge_cli::load::Flow;
 use serde::Serialize;
 
 use super::figure::Figure::{Bandwidth, CpuEach, MemoryEach, TimeEach};

@@ -14,9 +14,10 @@ use midge_cli::load::{Client, Endpoint, Subscription};
 use tokio::sync::oneshot;
 
 use super::load::Disturbance;
-use super::shapes::{SUBJECT, numbered_subscriptions, subscription};
+use super::shapes::{SUBJECT, numbered_subscriptions};
 use super::stage::{Stage, fetch};
 use crate::cores::lower_thread_priority;
+use crate::names::subscription;
 
 /// How many logins of a storm are under way at once.
 const STORM_WIDTH: usize = 32;

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::median::median;
+
 /// Times are in seconds, sizes in bytes, and shares in parts of one. An operation is a
 /// delivery, a request, a subscription, a connection or an HTTP reply, as the load has it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -77,13 +79,6 @@ fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
     format!("{value:.decimals$} {}", units[unit])
 }
 
-pub(super) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    let upper = *values.get(values.len() / 2)?;
-    Some(upper.midpoint(values[(values.len() - 1) / 2]))
-}
-
 /// The median of each figure on its own.
 pub(super) fn medians(rounds: &[Sample]) -> Sample {
     let of = |figure| median(rounds.iter().filter_map(|round| round.get(&figure).copied()));
@@ -99,13 +94,6 @@ mod tests {
         assert_eq!(Figure::Rate.ratio(2.0, 8.0), Some(4.0));
         assert_eq!(Figure::P99.ratio(8.0, 2.0), Some(4.0));
         assert_eq!(Figure::ServerBusy.ratio(1.0, 0.0), None);
-    }
-
-    #[test]
-    fn the_median_ignores_an_outlier() {
-        assert_eq!(median([900.0, 1.0, 2.0]), Some(2.0));
-        assert_eq!(median([900.0, 1.0, 2.0, 4.0]), Some(3.0));
-        assert_eq!(median([]), None);
     }
 
     #[test]

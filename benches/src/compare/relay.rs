@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::Settings;
-use super::figure::median;
 use super::shapes::SIZE;
+use crate::median::median;
 
 const BLOCK: usize = 256 * 1024;
 

@@ -1,28 +1,18 @@
 //! Who publishes what, and who listens: the flows that the catalog is made of.
 
-use std::fmt::Debug;
 use std::iter;
 use std::ops::Range;
-use std::str::FromStr;
 
-pub(super) use midge_cli::load::Flow;
-use midge_cli::load::Subscription;
+use midge_cli::load::{Flow, Subscription};
 use midge_proto::HeadersBuf;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 
+use crate::names::{name, subscription};
+
 pub(super) const SUBJECT: &str = "bench";
 pub(super) const SIZE: usize = 128;
-
-/// A subject, filter or queue name that is written in this crate.
-pub(super) fn name<T: FromStr<Err: Debug>>(text: impl AsRef<str>) -> T {
-    text.as_ref().parse().expect("a well-formed name")
-}
-
-pub(super) fn subscription(filter: impl AsRef<str>) -> Subscription {
-    Subscription { filter: name(filter), queue: None }
-}
 
 /// Distinct subjects of one length, a thousand to a branch.
 fn numbered(numbers: Range<usize>) -> impl Iterator<Item = String> {

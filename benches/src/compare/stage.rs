@@ -13,8 +13,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::load::{Crowd, Feature, Layout, Load};
-use super::shapes::{SUBJECT, name, numbered_subscriptions};
+use super::shapes::{SUBJECT, numbered_subscriptions};
 use crate::cores::Cores;
+use crate::names::name;
 use crate::node::{Launch, Node, free_port};
 
 const PERMISSIONS: &str = r#"
@@ -62,7 +63,8 @@ impl Stage {
         let (mut nodes, mut route_ports) = (Vec::new(), Vec::new());
         let mut everyone = Placement { senders: Vec::new(), receivers: Vec::new() };
         for index in 0..size {
-            let mut launch = Launch::new(&contender.program, directory.path())?;
+            let log = directory.path().join(format!("node{index}.log"));
+            let mut launch = Launch::new(&contender.program, &log)?;
             launch = configure(launch, load.feature, directory.path(), extra_port)?;
             if let Some((name, value)) = contender.flag {
                 launch = launch.flag(name, value);

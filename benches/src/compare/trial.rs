@@ -1,11 +1,13 @@
 //! One side of a load, and how a round of each kind of work is measured on it.
 
+use std::ops::ControlFlow;
+use std::slice;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::future::try_join_all;
 use midge_cli::load::{
-    Barrier, Calls, Client, Endpoint, Flow, Limit, Placement, PubSub, Report, Requests, Run,
+    Barrier, Calls, Client, Endpoint, Flow, Limit, Placement, Report, Run, Session,
 };
 use midge_proto::{ClientOp, Encode, Message, Subject};
 
@@ -14,8 +16,9 @@ use super::disturbance::{during, subscriber};
 use super::figure::{Figure, Sample};
 use super::load::{Crowd, Disturbance, Load, Pace, Work};
 use super::meter::Meter;
-use super::shapes::{SIZE, SUBJECT, name, numbered_subscriptions, subscription};
+use super::shapes::{SIZE, SUBJECT, numbered_subscriptions};
 use super::stage::{Contender, Stage, fetch};
+use crate::names::{name, subscription};
 use crate::usage;
 
 /// Fills caches and buffers, and lets whatever the other side was still doing die down.
@@ -24,43 +27,44 @@ const WARM_UP: Duration = Duration::from_millis(100);
 /// How many clients of the connect load are under way at once.
 const CONNECT_WIDTH: usize = 16;
 
+/// The size of the messages that stuck readers leave unread.
+const BACKLOG_SIZE: usize = 64 << 10;
+
 pub(super) struct Trial<'a> {
     load: &'a Load,
     settings: Settings,
     stage: Stage,
-    engine: Engine,
+    traffic: Traffic,
 }
 
-/// The connections that last from round to round.
-enum Engine {
-    PubSub(PubSub),
-    Requests(Requests),
-    None,
-}
+/// The connections that last from round to round, for work that has any.
+struct Traffic(Option<Session>);
 
-impl Engine {
+impl Traffic {
     async fn connect(work: &Work, placement: &Placement) -> Result<Self> {
-        let calls = |callers| Calls { subject: name(SUBJECT), size: SIZE, callers, responders: 1 };
-        Ok(match work {
-            Work::Publish(flows, _) => Self::PubSub(PubSub::connect(flows, placement).await?),
-            Work::Beside(flow, _) => {
-                Self::PubSub(PubSub::connect(std::slice::from_ref(flow), placement).await?)
+        let calls = |callers| Calls {
+            subject: name(SUBJECT),
+            inbox_prefix: "_INBOX".to_owned(),
+            size: SIZE,
+            callers,
+            responders: 1,
+        };
+        Ok(Self(Some(match work {
+            Work::Publish(flows, _) => Session::publishing(flows, placement).await?,
+            Work::Beside(flow, _) => Session::publishing(slice::from_ref(flow), placement).await?,
+            Work::Backlog { .. } => {
+                Session::publishing(&[Flow::new(name(SUBJECT), BACKLOG_SIZE)], placement).await?
             }
-            Work::Request(count) => {
-                Self::Requests(Requests::connect(&calls(*count), placement).await?)
-            }
-            Work::Bystander(_) => Self::Requests(Requests::connect(&calls(1), placement).await?),
-            _ => Self::None,
-        })
+            Work::Request(callers) => Session::requesting(&calls(*callers), placement).await?,
+            Work::Bystander(_) => Session::requesting(&calls(1), placement).await?,
+            _ => return Ok(Self(None)),
+        })))
     }
 
     /// Fails unless every message arrived.
     async fn run(&mut self, run: &Run) -> Result<Report> {
-        let report = match self {
-            Self::PubSub(pubsub) => pubsub.run(run, |_| ()).await?,
-            Self::Requests(requests) => requests.run(run, |_| ()).await?,
-            Self::None => unreachable!("this work sends no traffic"),
-        };
+        let session = self.0.as_mut().expect("work that sends traffic has a session");
+        let report = session.run(run, |_| ControlFlow::Continue(())).await?;
         report.check()?;
         Ok(report)
     }
@@ -99,8 +103,8 @@ impl<'a> Trial<'a> {
         settings: Settings,
     ) -> Result<Self> {
         let stage = Stage::start(load, side, settings.cores).await?;
-        let engine = Engine::connect(&load.work, &stage.placement).await?;
-        Ok(Self { load, settings, stage, engine })
+        let traffic = Traffic::connect(&load.work, &stage.placement).await?;
+        Ok(Self { load, settings, stage, traffic })
     }
 
     pub(super) async fn round(&mut self) -> Result<Sample> {
@@ -116,19 +120,19 @@ impl<'a> Trial<'a> {
         // For what has to span a second's polling, a storm's build-up or enough rare events.
         let long = Run { limit: Limit::Time(time.max(Duration::from_secs(2))), ..flood };
         match self.load.work {
-            Work::Publish(_, Pace::Flood | Pace::HalfOfPeak) => self.traffic(flood).await,
+            Work::Publish(_, Pace::Flood | Pace::HalfOfPeak) => self.warm_round(flood).await,
             Work::Publish(_, Pace::OnePerWrite) => {
-                self.traffic(Run { one_per_write: true, ..flood }).await
+                self.warm_round(Run { one_per_write: true, ..flood }).await
             }
             Work::Publish(_, Pace::PerSecond(rate)) => {
-                self.traffic(Run { rate: Some(rate), busy_poll: true, ..long }).await
+                self.warm_round(Run { rate: Some(rate), busy_poll: true, ..long }).await
             }
-            Work::Request(_) => self.traffic(Run { busy_poll: true, ..flood }).await,
+            Work::Request(_) => self.warm_round(Run { busy_poll: true, ..flood }).await,
             Work::Beside(_, disturbance) => self.beside(disturbance, long).await,
             Work::Bystander(disturbance) => {
-                self.engine.warm_up(&long).await?;
+                self.traffic.warm_up(&long).await?;
                 let long = Run { patience: Duration::from_secs(60), ..long };
-                during(disturbance, &self.stage, self.engine.measure(&long, &self.stage)).await
+                during(disturbance, &self.stage, self.traffic.measure(&long, &self.stage)).await
             }
             Work::Subscribe(count) => self.subscribe(count).await,
             Work::Gather(crowd) => self.gather(crowd).await,
@@ -154,17 +158,17 @@ impl<'a> Trial<'a> {
         }
     }
 
-    async fn traffic(&mut self, run: Run) -> Result<Sample> {
-        self.engine.warm_up(&run).await?;
-        self.engine.measure(&run, &self.stage).await
+    async fn warm_round(&mut self, run: Run) -> Result<Sample> {
+        self.traffic.warm_up(&run).await?;
+        self.traffic.measure(&run, &self.stage).await
     }
 
     async fn beside(&mut self, disturbance: Disturbance, run: Run) -> Result<Sample> {
         let run = Run { patience: Duration::from_secs(60), ..run };
         // Servers ping a new crowd within its first seconds, which would slow the calm run.
-        self.engine.run(&run).await?;
-        let calm = self.traffic(run).await?;
-        let disturbed = self.engine.measure(&run, &self.stage);
+        self.traffic.run(&run).await?;
+        let calm = self.warm_round(run).await?;
+        let disturbed = self.traffic.measure(&run, &self.stage);
         let mut sample = during(disturbance, &self.stage, disturbed).await?;
         sample.insert(Figure::Kept, sample[&Figure::Rate] / calm[&Figure::Rate]);
         Ok(sample)
@@ -205,18 +209,15 @@ impl<'a> Trial<'a> {
     }
 
     async fn backlog(&mut self, readers: usize, bytes: usize) -> Result<Sample> {
-        const MESSAGE: usize = 64 << 10;
         for _ in 0..readers {
             let endpoint = &self.stage.placement.receivers[0];
             let reader = subscriber(endpoint, &[subscription(SUBJECT)]).await?;
             self.stage.crowd.push(reader);
         }
-        let flows = [Flow::new(name(SUBJECT), MESSAGE)];
-        let mut publisher = Engine::PubSub(PubSub::connect(&flows, &self.stage.placement).await?);
-        let limit = Limit::Messages((bytes / MESSAGE) as u64);
+        let limit = Limit::Messages((bytes / BACKLOG_SIZE) as u64);
         let meter = Meter::start(&self.stage);
         let report =
-            publisher.run(&Run { patience: Duration::from_secs(60), ..Run::new(limit) }).await?;
+            self.traffic.run(&Run { patience: Duration::from_secs(60), ..Run::new(limit) }).await?;
         Ok(meter.finish(&self.stage, report.sent))
     }
 

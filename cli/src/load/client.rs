@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::future::{pending, poll_fn};
+use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Poll, ready};
 use std::time::Duration;
@@ -94,8 +95,8 @@ impl Client {
         &mut self.outbox
     }
 
-    /// Adds the subscriptions to the outbox.
-    pub fn subscribe(&mut self, subscriptions: &[Subscription]) {
+    /// Adds the subscriptions to the outbox, and returns their ids.
+    pub fn subscribe(&mut self, subscriptions: &[Subscription]) -> Range<usize> {
         // Ids of one width make frames of one length, which are counted in bulk.
         self.next_sid = self.next_sid.max(10usize.pow(subscriptions.len().max(1).ilog10()));
         for Subscription { filter, queue } in subscriptions {
@@ -103,6 +104,14 @@ impl Client {
             ClientOp::Sub { subject: filter.as_subject(), queue, sid: sid.borrowed() }
                 .encode(&mut self.outbox);
             self.next_sid += 1;
+        }
+        self.next_sid - subscriptions.len()..self.next_sid
+    }
+
+    /// Adds the ends of these subscriptions to the outbox.
+    pub fn unsubscribe(&mut self, ids: Range<usize>) {
+        for id in ids {
+            ClientOp::Unsub { sid: sid(id).borrowed(), max: None }.encode(&mut self.outbox);
         }
     }
 
@@ -145,7 +154,7 @@ impl Client {
     }
 
     /// Receives until that fails.
-    pub(super) async fn listen(
+    pub async fn listen(
         &mut self,
         mut on_arrival: impl FnMut(Arrival<'_>, &mut Vec<u8>),
     ) -> LoadError {

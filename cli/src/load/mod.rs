@@ -15,12 +15,13 @@ mod requests;
 mod run;
 mod scanner;
 mod script;
+mod session;
 
 pub use barrier::Barrier;
 pub use client::{Client, Endpoint, Placement};
 pub use error::LoadError;
 pub use flow::{Flow, Subscription};
-pub use pubsub::PubSub;
-pub use requests::{Calls, Requests};
+pub use requests::Calls;
 pub use run::{Limit, Report, Run};
 pub use scanner::Arrival;
+pub use session::Session;

@@ -4,6 +4,7 @@
 //! and subscribers give back, so no server is ever pushed into cutting a slow consumer.
 
 use std::io::Write;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -21,8 +22,7 @@ use super::{Arrival, Barrier, Client, Flow, Limit, LoadError, Placement, Report,
 /// That works at any payload size, and takes the frame out of the scanner's bulk count.
 const STAMP_PREFIX: &str = "_T.";
 
-/// Connected flows, ready to run any number of times.
-pub struct PubSub {
+pub(super) struct PubSub {
     flows: Vec<Connected>,
 }
 
@@ -36,7 +36,7 @@ struct Connected {
 
 impl PubSub {
     /// Connects and subscribes, and waits until every publisher's node knows all the interest.
-    pub async fn connect(flows: &[Flow], placement: &Placement) -> Result<Self, LoadError> {
+    pub(super) async fn connect(flows: &[Flow], placement: &Placement) -> Result<Self, LoadError> {
         let mut connected = Vec::new();
         for flow in flows {
             let mut subscribers =
@@ -60,12 +60,10 @@ impl PubSub {
         Ok(Self { flows: connected })
     }
 
-    /// Sends until the limit and waits for the deliveries. `progress` is called ten times a
-    /// second. Loss is no error here: see [`Report::check`].
-    pub async fn run(
+    pub(super) async fn run(
         &mut self,
         run: &Run,
-        progress: impl FnMut(&Report),
+        progress: impl FnMut(&Report) -> ControlFlow<()>,
     ) -> Result<Report, LoadError> {
         // A paced run sends everything that was due, however late.
         let tally = &Tally::new(match (run.limit, run.rate) {
@@ -73,13 +71,17 @@ impl PubSub {
             (limit, _) => limit,
         });
         let publisher_count: usize = self.flows.iter().map(|flow| flow.publishers.len()).sum();
-        let interval = run.rate.map(|rate| publisher_count as f64 / rate);
+        // Paced publishers take turns.
+        let mut paces = (0..publisher_count).map(|turn| {
+            let interval = |rate| publisher_count as f64 / rate;
+            run.rate.map(|rate| Pace { first: turn as f64 / rate, interval: interval(rate) })
+        });
         let windows: Vec<_> = self.flows.iter().map(|flow| Window::new(flow, run)).collect();
 
         let (publishers, subscribers) = (FuturesUnordered::new(), FuturesUnordered::new());
         for (flow, window) in self.flows.iter_mut().zip(&windows) {
-            let publisher = Publisher { script: &flow.script, window, tally, run, interval };
-            for (client, cursor) in &mut flow.publishers {
+            for ((client, cursor), pace) in flow.publishers.iter_mut().zip(&mut paces) {
+                let publisher = Publisher { script: &flow.script, window, tally, run, pace };
                 publishers.push(publisher.publish(client, cursor));
             }
             for client in &mut flow.subscribers {
@@ -147,13 +149,19 @@ struct Publisher<'a> {
     window: &'a Window,
     tally: &'a Tally,
     run: &'a Run,
-    /// Seconds between this publisher's messages, if it is paced.
-    interval: Option<f64>,
+    pace: Option<Pace>,
+}
+
+/// When one publisher's messages are due, in seconds.
+#[derive(Clone, Copy)]
+struct Pace {
+    first: f64,
+    interval: f64,
 }
 
 impl Publisher<'_> {
     async fn publish(self, client: &mut Client, cursor: &mut usize) -> Result<(), LoadError> {
-        let Self { script, window, tally, run, interval } = self;
+        let Self { script, window, tally, run, pace } = self;
         let batch_bytes = if run.one_per_write { 1 } else { window.batch_bytes };
         let (mut sent, mut bytes_since_yield) = (0, 0);
         loop {
@@ -173,7 +181,7 @@ impl Publisher<'_> {
             }
 
             let batch = *cursor..*cursor + count;
-            let timed = if interval.is_some() { count } else { usize::from(run.sample_latency) };
+            let timed = if pace.is_some() { count } else { usize::from(run.sample_latency) };
             for offset in 0..timed {
                 let due = self.due_time(sent + offset).unwrap_or_else(|| tally.clock());
                 self.queue_timed(client, batch.start + offset, due);
@@ -184,7 +192,7 @@ impl Publisher<'_> {
 
             // Let the subscribers read while the data is still in the cache.
             bytes_since_yield += script.frames(batch).len();
-            if bytes_since_yield >= 16 * 1024 || interval.is_some() {
+            if bytes_since_yield >= 16 * 1024 || pace.is_some() {
                 bytes_since_yield = 0;
                 yield_now().await;
             }
@@ -198,13 +206,14 @@ impl Publisher<'_> {
     }
 
     fn due_time(&self, message: usize) -> Option<Duration> {
-        self.interval.map(|interval| Duration::from_secs_f64(message as f64 * interval))
+        self.pace.map(|pace| Duration::from_secs_f64(pace.first + message as f64 * pace.interval))
     }
 
     /// How many messages are due, once `sent` have gone.
     fn due_after(&self, sent: usize) -> usize {
-        self.interval.map_or(usize::MAX, |interval| {
-            ((self.tally.clock().as_secs_f64() / interval) as usize + 1).saturating_sub(sent)
+        self.pace.map_or(usize::MAX, |Pace { first, interval }| {
+            let intervals = (self.tally.clock().as_secs_f64() - first) / interval;
+            ((intervals + 1.0) as usize).saturating_sub(sent)
         })
     }
 

@@ -1,5 +1,6 @@
 //! Runs requests: each caller has one outstanding, and a queue group of responders answers.
 
+use std::ops::ControlFlow;
 use std::slice;
 
 use futures::TryStreamExt;
@@ -15,6 +16,8 @@ use super::{Barrier, Client, LoadError, Placement, Report, Run, Subscription};
 pub struct Calls {
     /// Where requests go.
     pub subject: Subject,
+    /// What the subjects for replies start with.
+    pub inbox_prefix: String,
     /// The size of each request and each reply.
     pub size: usize,
     /// How many connections ask.
@@ -23,8 +26,7 @@ pub struct Calls {
     pub responders: usize,
 }
 
-/// Connected callers and responders, ready to run any number of times.
-pub struct Requests {
+pub(super) struct Requests {
     subject: Subject,
     payload: Vec<u8>,
     callers: Vec<Caller>,
@@ -40,7 +42,7 @@ struct Caller {
 
 impl Requests {
     /// Connects and subscribes, and waits until the interest is known in both directions.
-    pub async fn connect(calls: &Calls, placement: &Placement) -> Result<Self, LoadError> {
+    pub(super) async fn connect(calls: &Calls, placement: &Placement) -> Result<Self, LoadError> {
         let service = Subscription {
             filter: calls.subject.clone().into_filter()?,
             queue: Word::new(b"responders"[..].into()).ok().filter(|_| calls.responders > 1),
@@ -53,7 +55,7 @@ impl Requests {
         let mut callers = Vec::new();
         for mut client in Client::open_many(&placement.senders, calls.callers).await? {
             client.check_size(calls.size)?;
-            let inbox = unique_prefix("_INBOX");
+            let inbox = unique_prefix(&calls.inbox_prefix);
             client
                 .subscribe(&[Subscription { filter: format!("{inbox}.*").parse()?, queue: None }]);
             client.flush(|_| ()).await?;
@@ -65,12 +67,10 @@ impl Requests {
         Ok(Self { subject, payload, callers, responders })
     }
 
-    /// Asks until the limit, timing every request. `progress` is called ten times a second.
-    /// Loss is no error here: see [`Report::check`].
-    pub async fn run(
+    pub(super) async fn run(
         &mut self,
         run: &Run,
-        progress: impl FnMut(&Report),
+        progress: impl FnMut(&Report) -> ControlFlow<()>,
     ) -> Result<Report, LoadError> {
         let (tally, payload) = (Tally::new(run.limit), &self.payload[..]);
         let request = Message::new(self.subject.borrowed(), payload);

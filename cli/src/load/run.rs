@@ -1,6 +1,7 @@
 //! One measured run: its settings, its running totals, its watchdog and its report.
 
 use std::cell::{Cell, RefCell};
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
@@ -22,7 +23,8 @@ pub enum Limit {
 pub struct Run {
     /// When to stop sending. The run ends once everything sent has arrived.
     pub limit: Limit,
-    /// Publish this many messages a second, and time each from when it was due.
+    /// Publish this many messages a second, and time each from when it was due. Requests are
+    /// never paced, and always timed.
     pub rate: Option<f64>,
     /// Without a rate, time the first message of each write.
     pub sample_latency: bool,
@@ -159,7 +161,7 @@ impl Tally {
         run: &Run,
         senders: impl Future<Output = Result<(), LoadError>>,
         receivers: impl Future<Output = LoadError>,
-        progress: impl FnMut(&Report),
+        progress: impl FnMut(&Report) -> ControlFlow<()>,
     ) -> Result<bool, LoadError> {
         let senders = async {
             // By now every receiver has been polled once, which for thousands takes a while.
@@ -184,12 +186,18 @@ impl Tally {
     }
 
     /// Reports progress until there has been none for `patience`, and returns for how long.
-    async fn watch(&self, patience: Duration, mut progress: impl FnMut(&Report)) -> Duration {
+    async fn watch(
+        &self,
+        patience: Duration,
+        mut progress: impl FnMut(&Report) -> ControlFlow<()>,
+    ) -> Duration {
         let (mut total, mut changed) = (0, Instant::now());
         while changed.elapsed() < patience {
             tokio::time::sleep(Duration::from_millis(100)).await;
             let report = self.report.borrow();
-            progress(&report);
+            if progress(&report).is_break() {
+                self.limit.set(Limit::Messages(0));
+            }
             if report.sent + report.received != total {
                 (total, changed) = (report.sent + report.received, Instant::now());
             }
