@@ -1,5 +1,6 @@
 //! The command line: a module per command, and how an outcome becomes an exit code.
 
+mod bench;
 mod cluster;
 mod publish;
 mod reply;
@@ -53,6 +54,8 @@ enum Command {
     Reply(reply::Args),
     /// Time the round trip to each server
     Rtt(rtt::Args),
+    /// Measure throughput and latency, and check that nothing is lost
+    Bench(bench::Args),
     /// Watch a node and its connections
     Top(top::Args),
     /// List the nodes of a cluster, and check that each has a route to every other
@@ -86,6 +89,7 @@ fn run(Cli { command, connection }: Cli) -> anyhow::Result<()> {
             Command::Request(args) => request::run(args, connection.resolve()?).await,
             Command::Reply(args) => reply::run(args, connection.resolve()?).await,
             Command::Rtt(args) => rtt::run(args, connection.resolve()?).await,
+            Command::Bench(args) => bench::run(args, connection.resolve()?).await,
             Command::Top(args) => top::run(args, connection.resolve()?).await,
             Command::Cluster(args) => cluster::run(args, connection.resolve()?).await,
             Command::Completions { shell } => print_completions(shell),
