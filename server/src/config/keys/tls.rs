@@ -92,7 +92,8 @@ pub(super) fn read(value: &Value) -> Result<Option<Tls>> {
     }
     let mut tls = draft.tls;
     tls.verify |= tls.verify_and_map || tls.check_known_urls;
-    if draft.has_no_old_suites {
+    // With no suite or curve that TLS 1.2 has, only 1.3 is left.
+    if draft.has_no_old_suites || tls.curves == [NamedGroup::X25519MLKEM768] {
         tls.min_version = TlsVersion::V1_3;
     }
     if tls.verify && tls.ca.is_empty() {

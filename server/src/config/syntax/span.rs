@@ -83,7 +83,8 @@ impl Span {
             text.extend([" ", ELLIPSIS]);
         }
         let name = format!("{name}:{line}:{}", before.chars().count() + 1);
-        Place { name, excerpt: Some(Excerpt { line, text, culprit }) }
+        let has_words = show || !lead.trim().is_empty();
+        Place { name, excerpt: has_words.then_some(Excerpt { line, text, culprit }) }
     }
 }
 

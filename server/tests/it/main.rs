@@ -1,0 +1,3 @@
+//! Tests of the server through its public API and its binary.
+
+mod config;
