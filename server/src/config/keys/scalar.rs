@@ -178,22 +178,22 @@ impl Value {
 
 /// `k`, `m` and so on are powers of 1000; with `b`, `i` or `ib` after them, of 1024.
 fn parse_integer(word: &str) -> Option<i64> {
-    let (number, suffix) = word.split_at(word.find(char::is_alphabetic).unwrap_or(word.len()));
-    let unit = match suffix.split_at_checked(1) {
-        None if suffix.is_empty() => 1,
+    let number = word.trim_end_matches(char::is_alphabetic);
+    let unit = match word[number.len()..].split_at_checked(1) {
+        None if number == word => 1,
         Some(("b", "")) => 1,
         Some((prefix, binary @ ("" | "b" | "i" | "ib"))) => {
             let power = "kmgtpe".find(prefix)? as u32 + 1;
-            i128::pow(if binary.is_empty() { 1000 } else { 1024 }, power)
+            i64::pow(if binary.is_empty() { 1000 } else { 1024 }, power)
         }
         _ => return None,
     };
-    let (whole, fraction) = number.trim_end().split_once('.').unwrap_or((number.trim_end(), ""));
-    // `1.000` is a thousand to many people, and half a connection is nothing to anybody.
-    if unit == 1 && !fraction.is_empty() {
-        return None;
+    let number = number.trim_end();
+    if let Ok(whole) = number.parse::<i64>() {
+        return whole.checked_mul(unit);
     }
-    let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
-    let scale = 10_i128.checked_pow(fraction.len().try_into().ok()?)?;
-    (digits.checked_mul(unit)? / scale).try_into().ok()
+    // Programs that write JSON give `4222.0` and `1e+06`. To many people `1.000` is a thousand.
+    let scaled = number.parse::<f64>().ok()? * unit as f64;
+    let is_clear = unit > 1 || (scaled.fract() == 0.0 && !number.ends_with(".000"));
+    (is_clear && scaled.abs() < i64::MAX as f64).then_some(scaled as i64)
 }

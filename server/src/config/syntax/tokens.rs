@@ -13,7 +13,8 @@ pub(super) type Input<'a> = LocatingSlice<&'a str>;
 pub(super) type Fault = ErrMode<ContextError<&'static str>>;
 type Result<T> = std::result::Result<T, Fault>;
 
-const BLANKS: [char; 2] = [' ', '\t'];
+/// With the no-break space of text that was copied from a web page.
+const BLANKS: [char; 3] = [' ', '\t', '\u{a0}'];
 const LINE_ENDS: [char; 2] = ['\r', '\n'];
 const BARE_ENDS: [char; 9] = [' ', '\t', '\r', '\n', ',', ';', ']', '}', '\''];
 
@@ -44,7 +45,7 @@ pub(super) fn terminator(input: &mut Input<'_>) -> Result<bool> {
 
 pub(super) fn key<'a>(input: &mut Input<'a>) -> Result<&'a str> {
     let in_quotes = |quote| delimited(quote, take_till(0.., (quote, LINE_ENDS)), quote);
-    let bare = take_till(1.., (BARE_ENDS, [':', '=', '{', '[', '"']));
+    let bare = take_till(1.., (BARE_ENDS, BLANKS, [':', '=', '{', '[', '"']));
     alt((in_quotes('"'), in_quotes('\''), bare)).context("expected a key").parse_next(input)
 }
 
