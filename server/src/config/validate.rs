@@ -3,8 +3,6 @@
 use std::collections::HashSet;
 
 use rustls::RootCertStore;
-use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::sign::CertifiedKey;
 
 use super::{
     Account, Address, ConfigError, DEFAULT_SYSTEM_ACCOUNT, GLOBAL_ACCOUNT, Identity, Options,
@@ -227,8 +225,7 @@ impl Tls {
 
 impl Identity {
     pub(super) fn validate(&self) -> Result<()> {
-        match CertifiedKey::from_der(self.chain.clone(), self.key.clone_key(), &default_provider())
-        {
+        match self.certified_key() {
             Ok(_) => Ok(()),
             Err(rustls::Error::InconsistentKeys(_)) => {
                 Err(ConfigError::new("the key does not belong to the certificate"))

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{CipherSuite, NamedGroup};
+use rustls::sign::CertifiedKey;
+use rustls::{CertificateError, CipherSuite, InconsistentKeys, NamedGroup};
+use x509_parser::prelude::{FromDer, X509Certificate};
 
 /// TLS for one listener and, in a cluster, for the routes that it dials.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -64,6 +67,19 @@ pub struct Identity {
     pub chain: Vec<CertificateDer<'static>>,
     /// The key, which `Debug` leaves out.
     pub key: Arc<PrivateKeyDer<'static>>,
+}
+
+impl Identity {
+    /// As `CertifiedKey::from_der`, which cannot read a certificate of X.509 version 1.
+    pub(crate) fn certified_key(&self) -> Result<CertifiedKey, rustls::Error> {
+        let certified = CertifiedKey::new(self.chain.clone(), any_supported_type(&self.key)?);
+        let (_, certificate) = X509Certificate::from_der(certified.end_entity_cert()?)
+            .map_err(|_| CertificateError::BadEncoding)?;
+        if certified.key.public_key().is_some_and(|key| *key != *certificate.public_key().raw) {
+            return Err(InconsistentKeys::KeyMismatch.into());
+        }
+        Ok(certified)
+    }
 }
 
 /// Whether a client's TLS handshake comes before the server's INFO.

@@ -6,14 +6,10 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::ServerName;
 use rustls::server::{ClientHello, ResolvesServerCert, VerifierBuilderError};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{
-    CertificateError, ClientConfig, InconsistentKeys, ServerConfig, SupportedCipherSuite,
-    SupportedProtocolVersion, version,
-};
-use x509_parser::prelude::{FromDer, X509Certificate};
+use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion, version};
 
 use super::verifier::{PeerVerifier, check_name};
-use crate::config::{Identity, Tls, TlsVersion};
+use crate::config::{Tls, TlsVersion};
 
 /// Why a `tls` block cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -43,13 +39,13 @@ pub(super) fn server(options: &Tls, verify: bool) -> Result<Arc<ServerConfig>, T
     } else {
         builder.with_no_client_auth()
     };
-    Ok(Arc::new(builder.with_cert_resolver(Arc::new(Identities::new(options, &provider)?))))
+    Ok(Arc::new(builder.with_cert_resolver(Arc::new(Identities::new(options)?))))
 }
 
 /// For dialling routes, as the first identity.
 pub(super) fn client(options: &Tls) -> Result<Arc<ClientConfig>, TlsError> {
     let provider = provider(options);
-    let identity = Identities::new(options, &provider)?.0.swap_remove(0);
+    let identity = Identities::new(options)?.0.swap_remove(0);
     let config = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(versions(options))
         .map_err(TlsError::Algorithms)?
@@ -97,28 +93,13 @@ fn verifier(options: &Tls, provider: &Arc<CryptoProvider>) -> Result<Arc<PeerVer
 struct Identities(Vec<Arc<CertifiedKey>>);
 
 impl Identities {
-    fn new(options: &Tls, provider: &CryptoProvider) -> Result<Self, TlsError> {
+    fn new(options: &Tls) -> Result<Self, TlsError> {
         if options.identities.is_empty() {
             return Err(TlsError::NoCertificate);
         }
-        let keys = options.identities.iter().map(|identity| certified_key(identity, provider));
+        let keys = options.identities.iter().map(|identity| identity.certified_key().map(Arc::new));
         keys.collect::<Result<_, _>>().map(Self).map_err(TlsError::Certificate)
     }
-}
-
-/// As `CertifiedKey::from_der`, which cannot read a certificate of version 1.
-fn certified_key(
-    identity: &Identity,
-    provider: &CryptoProvider,
-) -> Result<Arc<CertifiedKey>, rustls::Error> {
-    let key = provider.key_provider.load_private_key(identity.key.clone_key())?;
-    let certified = CertifiedKey::new(identity.chain.clone(), key);
-    let (_, certificate) = X509Certificate::from_der(certified.end_entity_cert()?)
-        .map_err(|_| CertificateError::BadEncoding)?;
-    if certified.key.public_key().is_some_and(|key| *key != *certificate.public_key().raw) {
-        return Err(InconsistentKeys::KeyMismatch.into());
-    }
-    Ok(Arc::new(certified))
 }
 
 impl ResolvesServerCert for Identities {
