@@ -1,15 +1,43 @@
-//! Listeners, TCP, TLS and WebSocket. This folder knows no verbs.
+//! Sockets and the bytes on them: listeners, TCP, TLS, WebSocket, buffering and back-pressure.
+//! This folder knows no verbs.
+//!
+//! Output travels `staging` (per batch, no lock) → `outbox` (per connection) → socket.
 
+mod backlog;
+mod budget;
 mod buffered;
+mod close;
+mod connection;
 mod endpoint;
+mod frames;
+mod inbox;
+mod listener;
+mod memory;
 mod offload;
+mod outbox;
+mod pacing;
+mod polling;
+mod staging;
 mod stream;
 mod tls;
+mod traffic;
 mod websocket;
+mod workers;
 
+pub(crate) use budget::Budget;
+pub(crate) use close::CloseReason;
+pub(crate) use connection::{Connection, Event, Pace, Unflushed};
 pub(crate) use endpoint::{Endpoint, Established, HandshakeError};
+pub(crate) use inbox::Consumed;
+pub(crate) use listener::{Listener, tune};
+pub(crate) use memory::{return_free_memory, usable_memory};
 pub(crate) use offload::Offload;
+pub(crate) use outbox::{Condition, Ending, Outbox};
+pub(crate) use pacing::OutputLimits;
+pub(crate) use staging::{Output, Staging};
 pub(crate) use stream::{Stream, Writer};
 pub use tls::TlsError;
 pub(crate) use tls::{Acceptor, CertificateNames, RouteTls, TlsDetails, TlsStream};
+pub(crate) use traffic::{Meter, Traffic};
 pub(crate) use websocket::Probation;
+pub(crate) use workers::{Workers, start_thread};

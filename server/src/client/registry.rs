@@ -1,0 +1,194 @@
+//! Who is connected, who was, and the counts that outlive a connection.
+//!
+//! Live traffic is counted on each client and only summed when somebody asks, so that no message
+//! writes to anything that the whole node shares.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc};
+
+use crate::broker::{Client, Closed};
+use crate::config::GLOBAL_ACCOUNT;
+use crate::transport::{CloseReason, Traffic};
+
+/// Events that nobody has taken yet; further ones are dropped.
+const EVENT_BACKLOG: usize = 16 << 10;
+
+/// As with nats-server, clients of the global account cause no events.
+pub(crate) enum ClientEvent {
+    Connected(Arc<Client>),
+    Disconnected(Arc<Client>),
+    AuthenticationFailed(Arc<Client>),
+}
+
+/// Counts over all clients of a node or an account, past and present.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Totals {
+    pub connections: usize,
+    pub total_connections: u64,
+    pub received: Traffic,
+    pub sent: Traffic,
+    pub closed_for: HashMap<CloseReason, u64>,
+}
+
+impl Totals {
+    fn add_traffic(&mut self, client: &Client) {
+        self.received += client.received.read();
+        self.sent += client.outbox.sent.read();
+    }
+
+    fn add_open(&mut self) {
+        self.connections += 1;
+        self.total_connections += 1;
+    }
+
+    fn add_closed(&mut self, client: &Client, reason: CloseReason) {
+        self.connections -= 1;
+        self.add_traffic(client);
+        *self.closed_for.entry(reason).or_default() += 1;
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    last_id: AtomicU64,
+    state: Mutex<State>,
+    emptied: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// By id, with the account once there is one.
+    open: BTreeMap<u64, (Arc<Client>, Option<Arc<str>>)>,
+    closed: VecDeque<Arc<Client>>,
+    /// Traffic in these is that of closed clients only.
+    node: Totals,
+    accounts: HashMap<Arc<str>, Totals>,
+    remote_connections: HashMap<String, usize>,
+    events: Option<mpsc::Sender<ClientEvent>>,
+}
+
+impl State {
+    fn emit(&self, event: ClientEvent) {
+        self.events.as_ref().map(|events| events.try_send(event));
+    }
+}
+
+impl Registry {
+    /// The open connections, oldest first.
+    pub(crate) fn open(&self) -> Vec<Arc<Client>> {
+        self.state.lock().open.values().map(|(client, _)| client.clone()).collect()
+    }
+
+    /// The most recently closed connections, in the order of their closing.
+    pub(crate) fn closed(&self) -> Vec<Arc<Client>> {
+        self.state.lock().closed.iter().cloned().collect()
+    }
+
+    pub(crate) fn find(&self, id: u64) -> Option<Arc<Client>> {
+        self.state.lock().open.get(&id).map(|(client, _)| client.clone())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.state.lock().open.len()
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        let state = self.state.lock();
+        let mut totals = state.node.clone();
+        state.open.values().for_each(|(client, _)| totals.add_traffic(client));
+        totals
+    }
+
+    /// The same for each account that has ever had a client.
+    pub(crate) fn account_totals(&self) -> HashMap<Arc<str>, Totals> {
+        let state = self.state.lock();
+        let mut accounts = state.accounts.clone();
+        for (client, account) in state.open.values() {
+            if let Some(totals) = account.as_ref().and_then(|account| accounts.get_mut(account)) {
+                totals.add_traffic(client);
+            }
+        }
+        accounts
+    }
+
+    /// Sets how many clients of `account` the other nodes have, which count towards its limit.
+    pub(crate) fn set_remote_connections(&self, account: &str, count: usize) {
+        self.state.lock().remote_connections.insert(account.into(), count);
+    }
+
+    /// Starts the stream of events, which has one reader.
+    pub(crate) fn events(&self) -> mpsc::Receiver<ClientEvent> {
+        let (sender, receiver) = mpsc::channel(EVENT_BACKLOG);
+        self.state.lock().events = Some(sender);
+        receiver
+    }
+
+    pub(crate) async fn until_empty(&self) {
+        loop {
+            let emptied = self.emptied.notified();
+            if self.len() == 0 {
+                return;
+            }
+            emptied.await;
+        }
+    }
+
+    pub(super) fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Lists a new connection, and returns how many there now are.
+    pub(super) fn add(&self, client: &Arc<Client>) -> usize {
+        let mut state = self.state.lock();
+        state.open.insert(client.id, (client.clone(), None));
+        state.node.add_open();
+        state.open.len()
+    }
+
+    /// Moves a client into `account`, unless that is at its `limit`.
+    pub(super) fn join(&self, client: &Arc<Client>, account: &Arc<str>, limit: Option<usize>) -> bool {
+        let state = &mut *self.state.lock();
+        let remote = state.remote_connections.get(&**account).copied().unwrap_or(0);
+        let totals = state.accounts.entry(account.clone()).or_default();
+        if limit.is_some_and(|limit| totals.connections + remote >= limit) {
+            return false;
+        }
+        totals.add_open();
+        let previous = state.open.get_mut(&client.id).and_then(|(_, it)| it.replace(account.clone()));
+        if let Some(previous) = previous.and_then(|previous| state.accounts.get_mut(&previous)) {
+            previous.connections -= 1;
+        }
+        client.profile.lock().account = Some(account.clone());
+        if &**account != GLOBAL_ACCOUNT {
+            state.emit(ClientEvent::Connected(client.clone()));
+        }
+        true
+    }
+
+    /// Moves a client to the closed list, which is kept to `max_closed`.
+    pub(super) fn remove(&self, client: &Arc<Client>, closed: Closed, max_closed: usize) {
+        client.profile.lock().closed = Some(closed);
+        let mut state = self.state.lock();
+        let Some((_, account)) = state.open.remove(&client.id) else { return };
+        state.node.add_closed(client, closed.reason);
+        if let Some(totals) = account.as_ref().and_then(|account| state.accounts.get_mut(account)) {
+            totals.add_closed(client, closed.reason);
+        }
+        if closed.reason == CloseReason::AuthenticationFailure {
+            state.emit(ClientEvent::AuthenticationFailed(client.clone()));
+        }
+        if account.is_some_and(|account| &*account != GLOBAL_ACCOUNT) {
+            state.emit(ClientEvent::Disconnected(client.clone()));
+        }
+        state.closed.push_back(client.clone());
+        let surplus = state.closed.len().saturating_sub(max_closed);
+        state.closed.drain(..surplus);
+        if state.open.is_empty() {
+            self.emptied.notify_waiters();
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Where a node listens, and where it tells others that it can be reached.
+
+use std::net::{IpAddr, SocketAddr};
+
+use crate::config::Address;
+
+/// The bound address of each listener.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Addresses {
+    /// For clients.
+    pub client: SocketAddr,
+    /// For routes.
+    pub cluster: Option<SocketAddr>,
+    /// For HTTP monitoring.
+    pub monitor: Option<SocketAddr>,
+    /// For WebSocket clients.
+    pub websocket: Option<SocketAddr>,
+}
+
+/// The `host:port` texts by which other nodes' clients could reach a listener.
+pub(super) fn connect_urls(host: &str, advertise: Option<&Address>, bound: SocketAddr) -> Vec<String> {
+    let url = |host: String, port| Address::new(host, if port == 0 { bound.port() } else { port }).to_string();
+    if let Some(Address { host, port }) = advertise {
+        return vec![url(host.clone(), *port)];
+    } else if !bound.ip().is_unspecified() {
+        return vec![url(host.into(), 0)];
+    }
+    let is_reachable = |ip: &IpAddr| match ip {
+        IpAddr::V4(ip) => !ip.is_loopback() && !ip.is_link_local(),
+        IpAddr::V6(ip) => !ip.is_loopback() && !ip.is_unicast_link_local(),
+    };
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    interfaces.iter().map(|it| it.ip()).filter(is_reachable).map(|ip| url(ip.to_string(), 0)).collect()
+}

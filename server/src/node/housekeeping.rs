@@ -1,0 +1,32 @@
+//! The chores of a running node: expiring reply paths, and returning memory after a peak.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::client::Hub;
+use crate::transport;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// Rough costs, only for telling that a lot has been freed.
+const CONNECTION_BYTES: usize = 2048;
+const SUBSCRIPTION_BYTES: usize = 256;
+
+/// Returning memory briefly stops allocation, so it must be worth it.
+const WORTH_RETURNING: usize = 2 << 20;
+
+pub(super) async fn run(hub: Arc<Hub>) {
+    let (broker, mut peak) = (&hub.broker, 0);
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        broker.expire_reply_paths();
+
+        let lasting = hub.registry.len() * CONNECTION_BYTES + broker.subscription_total(None) * SUBSCRIPTION_BYTES;
+        let recent = lasting + broker.budget().take_peak().max(broker.budget().used());
+        peak = recent.max(peak);
+        if recent < peak / 2 && peak - recent > WORTH_RETURNING {
+            transport::return_free_memory();
+            peak = recent;
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! What happens to a node once it runs: reloads, lame duck mode and shutdown.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::{Mutex, watch};
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::{error, info};
+
+use super::{Addresses, Load, ReloadError, startup};
+use crate::client::{Hub, Settings};
+use crate::config::Options;
+use crate::transport::{CloseReason, Workers};
+
+/// The longest pause between two clients that lame duck mode closes.
+const MAX_CLOSE_GAP: Duration = Duration::from_secs(1);
+
+pub(super) struct Core {
+    pub addresses: Addresses,
+    pub options: watch::Sender<Arc<Options>>,
+    /// Held for the whole of a reload, so that two cannot interleave.
+    pub load: Mutex<Option<Load>>,
+    pub hub: Arc<Hub>,
+    pub workers: Workers,
+    /// The thread for everything that is not a message: membership, monitoring, timers.
+    pub control: Handle,
+    pub lame_duck: CancellationToken,
+    pub shutdown: CancellationToken,
+    pub stopped: CancellationToken,
+}
+
+impl Core {
+    pub(super) async fn reload(&self) -> Result<(), ReloadError> {
+        let outcome = self.try_reload().await;
+        match &outcome {
+            Ok(()) => info!("Reloaded server configuration"),
+            Err(error) => error!("Failed to reload server configuration: {error}"),
+        }
+        outcome
+    }
+
+    async fn try_reload(&self) -> Result<(), ReloadError> {
+        let load = self.load.lock().await;
+        let options = Arc::new(load.as_ref().ok_or(ReloadError::NoSource)?()?);
+        options.validate()?;
+        self.options.borrow().check_reload(&options)?;
+        let settings = Settings::new(options.clone())?;
+
+        // Nothing below can fail.
+        self.hub.broker.budget().set_limit(startup::max_total_pending(&options));
+        self.hub.broker.configure(&options);
+        self.hub.reconfigure(settings).await;
+        self.options.send_replace(options);
+        Ok(())
+    }
+
+    /// Waits for a reason to stop, and then stops the node.
+    pub(super) async fn supervise(self: Arc<Self>, acceptors: Vec<JoinHandle<()>>) {
+        tokio::select! {
+            () = self.shutdown.cancelled() => {}
+            () = self.lame_duck.cancelled() => info!("Entering lame duck mode, stop accepting new clients"),
+        }
+        for acceptor in acceptors {
+            acceptor.abort();
+            _ = acceptor.await;
+        }
+        tokio::select! {
+            biased;
+            () = self.shutdown.cancelled() => {}
+            () = self.hub.registry.until_empty() => {}
+            () = self.send_clients_away() => {}
+        }
+
+        info!("Initiating Shutdown...");
+        self.hub.close_all().await;
+        info!("Server Exiting..");
+        self.stop_threads();
+    }
+
+    async fn send_clients_away(&self) {
+        let options = self.options.borrow().clone();
+        self.hub.update_presence(|presence| presence.is_lame_duck = true);
+        sleep(options.lame_duck_grace_period).await;
+
+        info!("Closing existing clients");
+        let clients = self.hub.registry.open();
+        let time_left = options.lame_duck_duration.saturating_sub(options.lame_duck_grace_period);
+        let gap = time_left.div_f64(clients.len().max(1) as f64).min(MAX_CLOSE_GAP);
+        // Against a schedule, since gaps may be far shorter than the timer can tell.
+        let mut due = tokio::time::Instant::now();
+        for client in clients.iter().filter(|client| client.outbox.ending().is_none()) {
+            tokio::time::sleep_until(due).await;
+            client.outbox.close(CloseReason::Shutdown);
+            due += gap.mul_f64(rand::random_range(0.5..1.0));
+        }
+    }
+
+    pub(super) fn stop_threads(&self) {
+        self.workers.stop();
+        self.stopped.cancel();
+    }
+}

@@ -1,0 +1,129 @@
+//! Binds the listeners and wires the parts of a node together.
+
+use std::io;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::lifecycle::Core;
+use super::{Addresses, Load, housekeeping};
+use crate::auth::Listener as Kind;
+use crate::broker::Broker;
+use crate::client::{self, Hub, NodeIdentity, PROTOCOL_VERSION, Settings};
+use crate::config::{Address, ConfigError, Options};
+use crate::transport::{self, Budget, Listener, Offload, TlsError, Workers};
+
+/// Why a node did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// The options contradict each other.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The TLS settings cannot be used.
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    /// A listener could not be bound.
+    #[error("Error listening on port: {address}, {error}")]
+    Listen {
+        /// What was to be bound.
+        address: Address,
+        /// What the system said.
+        error: io::Error,
+    },
+    /// The node's threads could not be started.
+    #[error("cannot start a thread: {0}")]
+    Threads(#[from] io::Error),
+}
+
+pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, StartError> {
+    options.validate()?;
+    let options = Arc::new(options);
+    let settings = Settings::new(options.clone())?;
+
+    let stopped = CancellationToken::new();
+    let stop_on_failure = stopped.clone().drop_guard();
+    let workers = Workers::start(options.workers.get(), options.poll)?;
+    let control = transport::start_thread("midge-control", stopped.clone())?;
+
+    let bind = |address: &Address, runtime: &tokio::runtime::Handle| {
+        let _entered = runtime.enter();
+        Listener::bind(&address.host, address.port).map_err(|error| StartError::Listen { address: address.clone(), error })
+    };
+    let clients = bind(&options.listen(), workers.first())?.leaving_reserve();
+    let websockets = options.websocket.as_ref().map(|it| bind(&it.listen, workers.first())).transpose()?;
+    let websockets = websockets.map(Listener::leaving_reserve);
+    let addresses = Addresses {
+        client: clients.address(),
+        cluster: None,
+        monitor: None,
+        websocket: websockets.as_ref().map(Listener::address),
+    };
+
+    let offload = Offload::default();
+    let hub = Arc::new(new_hub(settings, addresses, offload.clone()));
+    info!("Starting midge-server {}, speaking NATS {PROTOCOL_VERSION}", env!("CARGO_PKG_VERSION"));
+    info!("  Name: {}", hub.node.name);
+    info!("  ID:   {}", hub.node.id);
+
+    hub.opened.cancel();
+
+    let mut acceptors = Vec::new();
+    if let (Some(listener), Some(websocket)) = (websockets, &options.websocket) {
+        let scheme = if websocket.tls.is_some() { "wss" } else { "ws" };
+        let address = Address::new(&websocket.listen.host, listener.address().port());
+        info!("Listening for websocket clients on {scheme}://{address}");
+        acceptors.push(workers.first().spawn(accept(listener, Kind::WebSocket, hub.clone(), workers.clone())));
+    }
+    info!("Listening for client connections on {}", Address::new(&options.host, addresses.client.port()));
+    acceptors.push(workers.first().spawn(accept(clients, Kind::Standard, hub.clone(), workers.clone())));
+
+    let core = Arc::new(Core {
+        options: watch::Sender::new(options),
+        load: tokio::sync::Mutex::new(load),
+        lame_duck: CancellationToken::new(),
+        shutdown: CancellationToken::new(),
+        stopped,
+        addresses,
+        hub: hub.clone(),
+        workers,
+        control,
+    });
+    core.control.spawn(housekeeping::run(hub));
+    core.control.spawn(core.clone().supervise(acceptors));
+    stop_on_failure.disarm();
+    info!("Server is ready");
+    Ok(core)
+}
+
+pub(super) fn new_hub(settings: Settings, addresses: Addresses, offload: Offload) -> Hub {
+    let (options, id) = (&settings.options, new_server_id());
+    let node = NodeIdentity {
+        name: options.server_name.clone().unwrap_or_else(|| id.clone()),
+        id,
+        client_port: addresses.client.port(),
+        websocket_port: addresses.websocket.map_or(0, |address| address.port()),
+    };
+    let broker = Broker::new(node.name.clone(), Budget::new(max_total_pending(options)));
+    broker.configure(options);
+    Hub::new(node, Arc::new(broker), settings, offload)
+}
+
+pub(super) fn max_total_pending(options: &Options) -> usize {
+    options.max_total_pending.unwrap_or_else(|| transport::usable_memory() / 4)
+}
+
+/// Tools expect a server id to be a public NKey.
+fn new_server_id() -> String {
+    nkeys::KeyPair::new_server().public_key()
+}
+
+async fn accept(mut listener: Listener, kind: Kind, hub: Arc<Hub>, workers: Workers) {
+    loop {
+        let (socket, address) = listener.accept().await;
+        let hub = hub.clone();
+        workers.serve(socket, move |socket| client::serve(hub, socket, address, kind == Kind::WebSocket));
+    }
+}

@@ -1,0 +1,106 @@
+//! Reads a connection's input into a buffer that all connections of a thread share.
+//!
+//! A connection keeps only what it could not use yet: normally the start of one frame.
+
+use std::cell::RefCell;
+use std::io;
+use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Bytes, BytesMut};
+use tokio::io::AsyncRead;
+use tokio_util::io::poll_read_buf;
+
+const BUFFER_SIZE: usize = 256 << 10;
+
+/// A longer unfinished frame is completed in a buffer of its own instead of being copied back.
+const MAX_CARRIED: usize = 64 << 10;
+
+thread_local! {
+    static BUFFER: RefCell<BytesMut> = RefCell::default();
+}
+
+/// How far a session got with the input it was given.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Consumed {
+    /// It used every whole frame. The one after has this length, if that is known yet.
+    All { used: usize, next_frame_len: Option<usize> },
+    /// It stopped early, and wants the rest again without another read.
+    Part { used: usize },
+}
+
+pub(super) struct Inbox {
+    reader: Box<dyn AsyncRead + Send + Unpin>,
+    /// Input that a session stopped short of.
+    unread: Bytes,
+    /// The start of a frame, and that frame's length if known.
+    partial: Vec<u8>,
+    frame_len: usize,
+}
+
+impl Inbox {
+    pub(super) fn new(reader: Box<dyn AsyncRead + Send + Unpin>) -> Self {
+        Self { reader, unread: Bytes::new(), partial: Vec::new(), frame_len: 0 }
+    }
+
+    /// Memory held for an unfinished frame.
+    pub(super) fn held(&self) -> usize {
+        self.partial.capacity()
+    }
+
+    /// The next input, starting at a frame boundary; `None` at the end of the stream.
+    pub(super) fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
+        if !self.unread.is_empty() {
+            return Poll::Ready(Ok(Some(mem::take(&mut self.unread))));
+        } else if self.partial.len() > MAX_CARRIED {
+            return self.poll_large_frame(cx);
+        }
+        BUFFER.with_borrow_mut(|buffer| {
+            buffer.clear();
+            // This takes the old buffer back, unless a payload in it is still being sent.
+            buffer.reserve(BUFFER_SIZE);
+            buffer.extend_from_slice(&self.partial);
+            if ready!(poll_read_buf(Pin::new(&mut self.reader), cx, buffer))? == 0 {
+                return Poll::Ready(Ok(None));
+            }
+            self.partial = Vec::new();
+            Poll::Ready(Ok(Some(buffer.split().freeze())))
+        })
+    }
+
+    fn poll_large_frame(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
+        loop {
+            self.grow_partial();
+            if ready!(poll_read_buf(Pin::new(&mut self.reader), cx, &mut self.partial))? == 0 {
+                return Poll::Ready(Ok(None));
+            } else if self.partial.len() >= self.frame_len {
+                return Poll::Ready(Ok(Some(mem::take(&mut self.partial).into())));
+            }
+        }
+    }
+
+    /// Makes room in proportion to what has arrived, never to what was only announced.
+    fn grow_partial(&mut self) {
+        let len = self.partial.len();
+        if len == self.partial.capacity() {
+            let missing = self.frame_len.checked_sub(len).filter(|&missing| missing > 0);
+            self.partial.reserve_exact(missing.unwrap_or(MAX_CARRIED).min(4 * len));
+        }
+    }
+
+    /// Keeps what the session did not use of `input`.
+    pub(super) fn keep(&mut self, input: Bytes, consumed: Consumed) {
+        match consumed {
+            Consumed::All { used, next_frame_len } => {
+                self.frame_len = next_frame_len.unwrap_or(0);
+                self.partial = input[used..].to_vec();
+            }
+            // A short rest is copied, so that a waiting connection does not pin a whole buffer.
+            Consumed::Part { used } if input.len() - used < MAX_CARRIED => {
+                self.unread = Bytes::copy_from_slice(&input[used..]);
+            }
+            Consumed::Part { used } => self.unread = input.slice(used..),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! The output of one batch, gathered per receiver without taking any lock.
+//!
+//! Frames are encoded straight into a buffer that then moves into the receiver's outbox whole, so
+//! the only shared write is one hand-over per receiver and batch.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use midge_proto::{Encode, Escaped};
+
+use super::frames::Frames;
+use super::{Condition, Outbox, Traffic};
+
+/// From this size a payload is cheaper to refer to than to copy.
+const SHARE_FROM: usize = 16 << 10;
+
+/// From this size it is worth sharing between backlogs, to save memory.
+const SHARE_BACKLOGGED_FROM: usize = 256;
+
+/// From this size a payload fills enough of the buffer it came in to keep that alive for long.
+const PIN_FROM: usize = 128 << 10;
+
+/// A batch ends once it has staged this much, plus an allowance per receiver that lets a wide
+/// fan-out still make large writes.
+const BATCH_BYTES: usize = 512 << 10;
+const BYTES_PER_RECEIVER: usize = 48 << 10;
+const MAX_BATCH_BYTES: usize = 12 << 20;
+
+/// The frames for one receiver. `note` is for the caller's own use.
+pub(crate) struct Stage<N> {
+    outbox: Arc<Outbox>,
+    frames: Frames,
+    traffic: Traffic,
+    condition: Condition,
+    pub note: N,
+}
+
+/// What all stages of a batch have in common.
+#[derive(Default)]
+struct Common {
+    /// The buffer that the batch's payloads lie in.
+    input: Bytes,
+    /// The payload last seen by the sharing code: its address, and its shared form if it has one.
+    latest: (usize, Option<Bytes>),
+    room: isize,
+    is_tracing: bool,
+}
+
+pub(crate) struct Staging<N> {
+    stages: Vec<Stage<N>>,
+    /// By outbox slot, where its stage may be. Stale entries are found out by comparing.
+    positions: Vec<u32>,
+    common: Common,
+}
+
+impl<N> Default for Staging<N> {
+    fn default() -> Self {
+        Self { stages: Vec::new(), positions: Vec::new(), common: Common::default() }
+    }
+}
+
+impl<N: Default> Staging<N> {
+    pub(crate) fn begin(&mut self, input: Bytes) {
+        let is_tracing = tracing::enabled!(tracing::Level::TRACE);
+        self.common = Common { input, latest: (0, None), room: BATCH_BYTES as isize, is_tracing };
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.common.room <= 0
+    }
+
+    /// Counts work that stages nothing as if it were `bytes` of output.
+    #[inline]
+    pub(crate) fn spend(&mut self, bytes: usize) {
+        self.common.room -= bytes as isize;
+    }
+
+    /// Where to write frames for `outbox`, and its note.
+    #[inline(always)]
+    pub(crate) fn to(&mut self, outbox: &Arc<Outbox>) -> (Output<'_>, &mut N) {
+        let known = self.positions.get(outbox.slot()).map(|&at| at as usize).filter(|&at| {
+            self.stages.get(at).is_some_and(|stage| Arc::ptr_eq(&stage.outbox, outbox))
+        });
+        let at = known.unwrap_or_else(|| self.open(outbox));
+        let Stage { outbox, frames, traffic, condition, note } = &mut self.stages[at];
+        (Output { outbox, frames, traffic, condition: *condition, common: &mut self.common }, note)
+    }
+
+    #[inline(never)]
+    fn open(&mut self, outbox: &Arc<Outbox>) -> usize {
+        let at = self.stages.len();
+        if self.positions.len() <= outbox.slot() {
+            self.positions.resize(outbox.slot() + 1, 0);
+        }
+        self.positions[outbox.slot()] = at as u32;
+        if at < MAX_BATCH_BYTES / BYTES_PER_RECEIVER {
+            self.common.room += BYTES_PER_RECEIVER as isize;
+        }
+        let (frames, condition) = (Frames::pooled(), outbox.condition());
+        let (traffic, note) = Default::default();
+        self.stages.push(Stage { outbox: outbox.clone(), frames, traffic, condition, note });
+        at
+    }
+
+    pub(crate) fn notes(&mut self) -> impl Iterator<Item = &mut N> {
+        self.stages.iter_mut().map(|stage| &mut stage.note)
+    }
+
+    /// Hands every stage to its outbox and adds those to `touched`, which still need a flush.
+    ///
+    /// `last` goes last, so that a PONG in it cannot overtake the publishes it vouches for.
+    pub(crate) fn commit(&mut self, last: Option<&Arc<Outbox>>, touched: &mut Vec<Arc<Outbox>>) {
+        let is_last = |stage: &mut Stage<N>| last.is_some_and(|last| Arc::ptr_eq(&stage.outbox, last));
+        let last = self.stages.iter_mut().position(is_last).map(|at| self.stages.remove(at));
+        for Stage { outbox, frames, traffic, .. } in self.stages.drain(..).chain(last) {
+            if frames.len() == 0 {
+                frames.recycle();
+            } else {
+                outbox.sent.add(traffic);
+                outbox.push(frames);
+                touched.push(outbox);
+            }
+        }
+    }
+
+    /// Lets go of the input, so that its buffer can be read into again.
+    pub(crate) fn end(&mut self) {
+        self.common = Common::default();
+    }
+}
+
+/// Appends frames to one receiver's stage.
+pub(crate) struct Output<'a> {
+    outbox: &'a Arc<Outbox>,
+    frames: &'a mut Frames,
+    traffic: &'a mut Traffic,
+    condition: Condition,
+    common: &'a mut Common,
+}
+
+impl Output<'_> {
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.condition == Condition::Closed
+    }
+
+    /// Appends a message's frame, and counts `size` bytes of traffic for it.
+    #[inline(always)]
+    pub(crate) fn message(&mut self, op: &impl Encode, size: usize) {
+        self.traffic.count(size);
+        self.frame(op);
+    }
+
+    /// Appends any frame.
+    #[inline(always)]
+    pub(crate) fn frame(&mut self, op: &impl Encode) {
+        let start = self.frames.copied.len();
+        if let Some(payload) = op.encode_head(&mut self.frames.copied) {
+            let share_from =
+                if self.condition == Condition::Clear { SHARE_FROM } else { SHARE_BACKLOGGED_FROM };
+            if payload.len() < share_from || !self.splice(payload) {
+                self.frames.copied.extend_from_slice(payload);
+            }
+            self.frames.copied.extend_from_slice(b"\r\n");
+        }
+        self.common.room -= (self.frames.copied.len() - start) as isize;
+        if self.common.is_tracing {
+            trace(&self.frames.copied[start..]);
+        }
+    }
+
+    /// Refers to `payload` instead of copying it, if that pays.
+    #[inline(never)]
+    fn splice(&mut self, payload: &[u8]) -> bool {
+        let Common { input, latest, room, .. } = self.common;
+        if !input.as_ptr_range().contains(&payload.as_ptr()) {
+            return false;
+        }
+        let is_repeat = latest.0 == payload.as_ptr().addr();
+        if !is_repeat {
+            *latest = (payload.as_ptr().addr(), None);
+        }
+        let shared = if self.condition == Condition::Clear && payload.len() < PIN_FROM {
+            // Most likely written before the next read. At worst a receiver pins one buffer.
+            input.slice_ref(payload)
+        } else if payload.len() < SHARE_FROM && !is_repeat {
+            return false;
+        } else {
+            let lasting = || match payload.len() {
+                PIN_FROM.. => input.slice_ref(payload),
+                _ => Bytes::copy_from_slice(payload),
+            };
+            latest.1.get_or_insert_with(|| self.outbox.budget().share(lasting())).clone()
+        };
+        *room -= payload.len() as isize;
+        self.frames.splice(shared);
+        true
+    }
+}
+
+#[cold]
+fn trace(frame: &[u8]) {
+    let line = frame.split(|&byte| byte == b'\r').next().unwrap_or_default();
+    tracing::trace!("->> [{}]", Escaped(line));
+}
