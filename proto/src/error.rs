@@ -133,10 +133,13 @@ impl ProtocolError {
             | Self::TooManyTokens(_) => false,
         }
     }
+}
 
-    /// Writes the whole `-ERR` line.
-    pub fn encode(&self, out: &mut impl bytes::BufMut) {
+/// Writes the whole `-ERR` line.
+impl crate::Encode for ProtocolError {
+    fn encode_head(&self, out: &mut impl bytes::BufMut) -> Option<&[u8]> {
         crate::encode::error(out, self.to_string().as_bytes());
+        None
     }
 }
 

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use midge_proto::{Filter, Word};
 use midge_sublist::{Key, Sublist};
 
+use super::Broker;
 use super::services::{self, Service};
 use super::subscriptions::Editor;
 use super::tables::{AccountId, Sink};
-use super::Broker;
 use crate::config::{self, Options};
 
 impl Broker {
@@ -21,7 +21,8 @@ impl Broker {
         let accounts = options.all_accounts();
         self.run(|batch| {
             let mut editor = batch.edit();
-            editor.tables.has_configured_services = accounts.iter().any(|it| !it.service_imports.is_empty());
+            editor.tables.has_configured_services =
+                accounts.iter().any(|it| !it.service_imports.is_empty());
             let mut is_configured = vec![false; editor.tables.accounts.len()];
             let mut exporters = Vec::new();
             for account in &accounts {
@@ -30,7 +31,9 @@ impl Broker {
                 editor.configure(id, account, options.system_account.as_deref(), &mut exporters);
                 editor.tables.account_mut(id).is_configured = true;
             }
-            for id in (0..).map(AccountId).zip(is_configured).filter(|(_, is)| !is).map(|(id, _)| id) {
+            for id in
+                (0..).map(AccountId).zip(is_configured).filter(|(_, is)| !is).map(|(id, _)| id)
+            {
                 editor.configure(id, &config::Account::new(""), None, &mut exporters);
                 editor.tables.account_mut(id).is_configured = false;
             }
@@ -50,20 +53,34 @@ impl Editor<'_> {
         self.tables.intern(Word::parse(name).expect("account names are validated"))
     }
 
-    fn configure(&mut self, id: AccountId, config: &config::Account, system: Option<&str>, exporters: &mut Vec<AccountId>) {
+    fn configure(
+        &mut self,
+        id: AccountId,
+        config: &config::Account,
+        system: Option<&str>,
+        exporters: &mut Vec<AccountId>,
+    ) {
         let mut mappings = Sublist::new();
         for (order, mapping) in config.mappings.iter().enumerate() {
             mappings.insert(mapping.source.borrowed(), None, (order, mapping.clone()));
         }
-        let built_in = system.map(|system| services::built_in(&config.name, system)).unwrap_or_default();
+        let built_in =
+            system.map(|system| services::built_in(&config.name, system)).unwrap_or_default();
         let mut services = Sublist::new();
         for import in config.service_imports.iter().chain(&built_in) {
             let exporter = self.intern(&import.to);
             exporters.push(exporter);
-            services.insert(import.transform.source(), None, Service { exporter, import: import.clone() });
+            services.insert(
+                import.transform.source().borrowed(),
+                None,
+                Service { exporter, import: import.clone() },
+            );
         }
-        let streams: Vec<_> =
-            config.stream_imports.iter().map(|it| (self.intern(&it.from), Arc::new(it.transform.clone()))).collect();
+        let streams: Vec<_> = config
+            .stream_imports
+            .iter()
+            .map(|it| (self.intern(&it.from), Arc::new(it.transform.clone())))
+            .collect();
 
         let account = self.tables.account_mut(id);
         (account.mappings, account.services) = (mappings, services);
@@ -77,10 +94,13 @@ impl Editor<'_> {
     /// New stand-ins come before the old ones go, so that peers see no gap in lasting interest.
     fn renew_stand_ins(&mut self, id: AccountId) {
         let old = std::mem::take(&mut self.tables.account_mut(id).stand_ins);
-        let subscribers = self.tables.subscribers.values().filter(|subscriber| subscriber.account == id);
+        let subscribers =
+            self.tables.subscribers.values().filter(|subscriber| subscriber.account == id);
         let keys: Vec<_> = subscribers.flat_map(|it| it.keys.iter().map(|&(_, key)| key)).collect();
         keys.into_iter().for_each(|key| self.add_stand_ins(id, key));
-        old.into_values().flatten().for_each(|(exporter, stand_in)| self.remove(exporter, stand_in));
+        old.into_values()
+            .flatten()
+            .for_each(|(exporter, stand_in)| self.remove(exporter, stand_in));
     }
 
     pub(super) fn add_stand_ins(&mut self, id: AccountId, key: Key) {
@@ -92,13 +112,21 @@ impl Editor<'_> {
         });
         for (exporter, filter, transform) in overlapping.collect::<Vec<_>>() {
             let sink = Sink::StandIn { account: id, key, transform };
-            let stand_in = self.add(exporter, filter.borrowed(), queue.as_ref().map(Word::borrowed), sink);
-            self.tables.account_mut(id).stand_ins.entry(key).or_default().push((exporter, stand_in));
+            let stand_in =
+                self.add(exporter, filter.borrowed(), queue.as_ref().map(Word::borrowed), sink);
+            self.tables
+                .account_mut(id)
+                .stand_ins
+                .entry(key)
+                .or_default()
+                .push((exporter, stand_in));
         }
     }
 
     pub(super) fn remove_stand_ins(&mut self, id: AccountId, key: Key) {
-        for (exporter, stand_in) in self.tables.account_mut(id).stand_ins.remove(&key).unwrap_or_default() {
+        for (exporter, stand_in) in
+            self.tables.account_mut(id).stand_ins.remove(&key).unwrap_or_default()
+        {
             self.remove(exporter, stand_in);
         }
     }

@@ -17,8 +17,8 @@ use rand::rngs::SmallRng;
 
 use super::Broker;
 use super::delivery::Courier;
-use super::sinks::Tally;
 use super::lookup::Lookup;
+use super::sinks::Tally;
 use super::subscriptions::Editor;
 use super::tables::{Sid, Tables};
 use crate::transport::{Outbox, Staging, Unflushed};
@@ -52,9 +52,11 @@ pub(super) struct Work {
 
 impl Scratch {
     fn new() -> Box<Self> {
-        let (staging, spent, spare_lookups, matches, subject, request, has_tallies) = Default::default();
+        let (staging, spent, spare_lookups, matches, subject, request, has_tallies) =
+            Default::default();
         let rng = rand::make_rng();
-        let work = Work { staging, rng, spent, spare_lookups, matches, subject, request, has_tallies };
+        let work =
+            Work { staging, rng, spent, spare_lookups, matches, subject, request, has_tallies };
         Box::new(Self { lookup: Lookup::default(), work })
     }
 }
@@ -96,7 +98,8 @@ impl Broker {
         let mut scratch = SCRATCH.take().unwrap_or_else(Scratch::new);
         scratch.work.staging.begin(input);
         let (unflushed, now) = (Unflushed::default(), Instant::now());
-        let mut batch = Batch { broker: self, access: Access::Unlocked, scratch, own, unflushed, now };
+        let mut batch =
+            Batch { broker: self, access: Access::Unlocked, scratch, own, unflushed, now };
         batch.forget_matches();
         batch
     }

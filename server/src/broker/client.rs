@@ -59,7 +59,12 @@ pub(crate) struct Rights {
 }
 
 impl Client {
-    pub(crate) fn new(id: u64, outbox: Arc<Outbox>, address: SocketAddr, is_websocket: bool) -> Self {
+    pub(crate) fn new(
+        id: u64,
+        outbox: Arc<Outbox>,
+        address: SocketAddr,
+        is_websocket: bool,
+    ) -> Self {
         let profile = Profile {
             account: None,
             user: None,

@@ -60,7 +60,13 @@ pub(super) struct Courier<'a> {
 impl Batch<'_> {
     /// Rewrites `subject` into `out`, if the account has a mapping for it.
     #[inline]
-    pub(crate) fn map(&mut self, account: AccountId, subject: Subject<&[u8]>, cluster: Option<&str>, out: &mut Vec<u8>) -> Mapped {
+    pub(crate) fn map(
+        &mut self,
+        account: AccountId,
+        subject: Subject<&[u8]>,
+        cluster: Option<&str>,
+        out: &mut Vec<u8>,
+    ) -> Mapped {
         let (Courier { tables, work, .. }, _) = self.courier();
         let mappings = &tables.account(account).mappings;
         mappings.matches(subject, &mut work.matches);
@@ -83,7 +89,7 @@ impl Batch<'_> {
 
     /// Tells a client that nobody heard `request`, if it is subscribed to the reply subject.
     #[inline(never)]
-    pub(crate) fn report_no_responders(&mut self, publisher: &Publisher<'_>, request: &Message<'_>) {
+    pub(crate) fn report_no_responders(&mut self, publisher: Publisher<'_>, request: Message<'_>) {
         let (Courier { tables, work, .. }, _) = self.courier();
         let (Some(client), Some(reply)) = (publisher.client, request.reply) else { return };
         let local = &tables.account(publisher.account).local;
@@ -93,7 +99,8 @@ impl Batch<'_> {
             _ => None,
         });
         let mut headers = HeadersBuf::with_status(503);
-        if let (Some(own), Ok(())) = (own, headers.push("Nats-Subject", request.subject.as_bytes())) {
+        if let (Some(own), Ok(())) = (own, headers.push("Nats-Subject", request.subject.as_bytes()))
+        {
             let message = Message { headers: Some(headers.as_bytes()), ..Message::new(reply, b"") };
             let op = ServerOp::Msg { sid: own.sid.borrowed(), message };
             work.staging.to(&client.outbox).0.frame(&op);
@@ -130,28 +137,45 @@ impl Batch<'_> {
 
     /// Delivers a message from a route to the one queue member that the peer chose. Returns
     /// `false` if that member is gone or cannot take it.
-    pub(crate) fn receive_for_member(&mut self, client: u64, sid: Word<&[u8]>, message: &Message<'_>) -> bool {
+    pub(crate) fn receive_for_member(
+        &mut self,
+        client: u64,
+        sid: Word<&[u8]>,
+        message: &Message<'_>,
+    ) -> bool {
         let (mut courier, _) = self.courier();
         let tables = courier.tables;
         let member = tables.find_subscription(client, sid).and_then(|(id, key)| {
             let account = tables.account(id);
-            let set = account.local.set_of(key).filter(|set| set.filter.matches(message.subject))?;
+            let set =
+                account.local.set_of(key).filter(|set| set.filter.matches(message.subject))?;
             Some((account.subscription(key)?, set.queue?)).filter(|_| id == AccountId::GLOBAL)
         });
         member.is_some_and(|(member, queue)| {
-            courier.offer_to_client(member, None, || Some(queue), message, ANY_OPEN_SINK) == Offer::Taken
+            courier.offer_to_client(member, None, || Some(queue), message, ANY_OPEN_SINK)
+                == Offer::Taken
         })
     }
 }
 
 impl<'a> Courier<'a> {
     #[inline(always)]
-    pub(super) fn new(broker: &'a Broker, tables: &'a Tables, work: &'a mut Work, now: Instant) -> Self {
+    pub(super) fn new(
+        broker: &'a Broker,
+        tables: &'a Tables,
+        work: &'a mut Work,
+        now: Instant,
+    ) -> Self {
         Self { broker, tables, work, now, skipped_client: 0, hops: 0, depth: 0 }
     }
 
     #[inline(always)]
-    pub(super) fn publish(&mut self, lookup: &mut Lookup, publisher: &Publisher<'_>, message: &Message<'_>) -> bool {
+    pub(super) fn publish(
+        &mut self,
+        lookup: &mut Lookup,
+        publisher: &Publisher<'_>,
+        message: &Message<'_>,
+    ) -> bool {
         let id = publisher.account;
         lookup.update(id, self.tables.account(id), message.subject, Reach::Cluster);
         let mut is_taken = self.offer_to_plain(lookup, message);
@@ -207,7 +231,8 @@ impl<'a> Courier<'a> {
             let route = tables.route(id);
             let (mut output, _) = self.work.staging.to(&route.outbox);
             if !output.is_closed() {
-                let crossing = Crossing { account: account.name.borrowed(), message, plain_sid, picks, hops };
+                let crossing =
+                    Crossing { account: account.name.borrowed(), message, plain_sid, picks, hops };
                 route.dialect.forward(&crossing, &mut output);
                 is_taken = true;
             }
@@ -216,7 +241,8 @@ impl<'a> Courier<'a> {
             account.remote.members(set)[index].sid.as_ref().map(Word::borrowed)
         };
 
-        for interest in plain.iter().filter(|(id, ..)| picks.iter().all(|(picked, _)| picked != id)) {
+        for interest in plain.iter().filter(|(id, ..)| picks.iter().all(|(picked, _)| picked != id))
+        {
             cross(interest.0, sid_of(interest), &[]);
         }
         if picks.len() > 1 {
@@ -227,7 +253,11 @@ impl<'a> Courier<'a> {
             let plain_sid = plain.iter().find(|interest| interest.0 == id).and_then(sid_of);
             match same_route {
                 [(_, only)] => cross(id, plain_sid, &[*only]),
-                _ => cross(id, plain_sid, &same_route.iter().map(|&(_, pick)| pick).collect::<SmallVec<[_; 8]>>()),
+                _ => cross(
+                    id,
+                    plain_sid,
+                    &same_route.iter().map(|&(_, pick)| pick).collect::<SmallVec<[_; 8]>>(),
+                ),
             }
         }
         is_taken

@@ -42,7 +42,10 @@ impl Broker {
     /// Entries in one account or all: clients' subscriptions, the node's own, and peers' interest.
     pub(crate) fn subscription_total(&self, account: Option<AccountId>) -> usize {
         let tables = self.tables.read();
-        account.map_or_else(|| tables.accounts.iter().map(Account::len).sum(), |id| tables.account(id).len())
+        account.map_or_else(
+            || tables.accounts.iter().map(Account::len).sum(),
+            |id| tables.account(id).len(),
+        )
     }
 
     /// The number of subscriptions of each of `clients`, in the same order.
@@ -53,14 +56,22 @@ impl Broker {
 
     pub(crate) fn subscriptions_of(&self, client: u64) -> Vec<SubscriptionView> {
         let tables = self.tables.read();
-        let Some(Subscriber { account, keys }) = tables.subscribers.get(&client) else { return Vec::new() };
+        let Some(Subscriber { account, keys }) = tables.subscribers.get(&client) else {
+            return Vec::new();
+        };
         let account = tables.account(*account);
-        let view = |key| Some(SubscriptionView::new(account.local.set_of(key)?, account.subscription(key)?));
+        let view = |key| {
+            Some(SubscriptionView::new(account.local.set_of(key)?, account.subscription(key)?))
+        };
         keys.iter().filter_map(|&(_, key)| view(key)).collect()
     }
 
     /// The subscriptions of local clients that a message on `subject` could reach.
-    pub(crate) fn subscriptions_matching(&self, account: AccountId, subject: Subject<&[u8]>) -> Vec<SubscriptionView> {
+    pub(crate) fn subscriptions_matching(
+        &self,
+        account: AccountId,
+        subject: Subject<&[u8]>,
+    ) -> Vec<SubscriptionView> {
         let tables = self.tables.read();
         let (local, mut matches) = (&tables.account(account).local, Default::default());
         local.matches(subject, &mut matches);
@@ -85,7 +96,12 @@ impl Broker {
         let views = keys.filter_map(|&(_, account, key)| {
             let Account { name, remote, .. } = tables.account(account);
             let (set, weight) = (remote.set_of(key)?, remote.get(key)?.weight);
-            Some((name.clone(), set.filter.to_storage(), set.queue.as_ref().map(Word::to_storage), weight))
+            Some((
+                name.clone(),
+                set.filter.to_storage(),
+                set.queue.as_ref().map(Word::to_storage),
+                weight,
+            ))
         });
         views.collect()
     }

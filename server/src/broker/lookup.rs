@@ -64,7 +64,13 @@ impl Lookup {
     }
 
     #[inline(always)]
-    pub(super) fn update(&mut self, id: AccountId, account: &Account, subject: Subject<&[u8]>, reach: Reach) {
+    pub(super) fn update(
+        &mut self,
+        id: AccountId,
+        account: &Account,
+        subject: Subject<&[u8]>,
+        reach: Reach,
+    ) {
         if self.subject != subject.as_bytes() || self.account != id || self.reach != reach {
             (self.account, self.reach) = (id, reach);
             self.refresh(account, subject);
@@ -104,8 +110,10 @@ impl Lookup {
     }
 
     fn list_groups(&mut self, account: &Account) {
-        let local = self.local.groups().flatten().map(|&id| {
-            QueueSet { id, is_local: true, weight: account.local.members(id).len() as u64 }
+        let local = self.local.groups().flatten().map(|&id| QueueSet {
+            id,
+            is_local: true,
+            weight: account.local.members(id).len() as u64,
         });
         let remote = self.remote.groups().flatten().map(|&id| {
             let weight = account.remote.members(id).iter().map(|peer| u64::from(peer.weight)).sum();
@@ -130,6 +138,9 @@ impl Lookup {
 
     pub(super) fn group(&self, account: &Account, name: &[u8]) -> Option<&Group> {
         let name_of = |group: &Group| self.queue_sets[group.sets.start].name(account);
-        self.groups.binary_search_by(|group| name_of(group).cmp(name)).ok().map(|at| &self.groups[at])
+        self.groups
+            .binary_search_by(|group| name_of(group).cmp(name))
+            .ok()
+            .map(|at| &self.groups[at])
     }
 }

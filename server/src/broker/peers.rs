@@ -75,7 +75,9 @@ impl Batch<'_> {
             for (next, set) in account.local.sets_from(cursor.set) {
                 for (index, sink) in set.members.iter().enumerate() {
                     let kind = ChangeKind::Listed { is_first: index == 0 };
-                    if let Some(change) = tables.change(kind, AccountId(cursor.account as u32), set, sink) {
+                    if let Some(change) =
+                        tables.change(kind, AccountId(cursor.account as u32), set, sink)
+                    {
                         route.dialect.announce(&change, &mut staging.to(&route.outbox).0);
                     }
                     staging.spend(LISTING_COST);
@@ -111,12 +113,24 @@ impl Batch<'_> {
                 }
             }
             None if weight == 0 => {}
-            None => tables.add_interest(hash, account, filter, queue, RemoteInterest { route, weight, sid: None }),
+            None => tables.add_interest(
+                hash,
+                account,
+                filter,
+                queue,
+                RemoteInterest { route, weight, sid: None },
+            ),
         }
     }
 
     /// Records one subscription of a peer's client in the global account, unless the sid is taken.
-    pub(crate) fn add_peer_subscription(&mut self, route: RouteId, filter: Filter<&[u8]>, queue: Option<Word<&[u8]>>, sid: Word<&[u8]>) {
+    pub(crate) fn add_peer_subscription(
+        &mut self,
+        route: RouteId,
+        filter: Filter<&[u8]>,
+        queue: Option<Word<&[u8]>>,
+        sid: Word<&[u8]>,
+    ) {
         let tables = self.edit().tables;
         let hash = tables.hasher.hash_one(Name::Sid(sid)) as u32;
         if tables.find_interest(route, Name::Sid(sid), hash).is_none() {
@@ -152,18 +166,31 @@ impl Tables {
         let has_name = |id: AccountId, key| {
             let remote = &self.account(id).remote;
             match name {
-                Name::Sid(sid) => remote.get(key).and_then(|it| it.sid.as_ref()).is_some_and(|it| *it == sid),
+                Name::Sid(sid) => {
+                    remote.get(key).and_then(|it| it.sid.as_ref()).is_some_and(|it| *it == sid)
+                }
                 Name::Set(account, filter, queue) => {
-                    account == id && remote.set_of(key).is_some_and(|set| set.filter == filter && set.queue == queue)
+                    account == id
+                        && remote
+                            .set_of(key)
+                            .is_some_and(|set| set.filter == filter && set.queue == queue)
                 }
             }
         };
         let keys = &self.peers[route.0 as usize].keys;
-        let found = keys.find(widen(hash), |&(other, account, key)| other == hash && has_name(account, key));
+        let found = keys
+            .find(widen(hash), |&(other, account, key)| other == hash && has_name(account, key));
         found.map(|&(_, account, key)| (account, key))
     }
 
-    fn add_interest(&mut self, hash: u32, account: AccountId, filter: Filter<&[u8]>, queue: Option<Word<&[u8]>>, interest: RemoteInterest) {
+    fn add_interest(
+        &mut self,
+        hash: u32,
+        account: AccountId,
+        filter: Filter<&[u8]>,
+        queue: Option<Word<&[u8]>>,
+        interest: RemoteInterest,
+    ) {
         let route = interest.route;
         let key = self.account_mut(account).remote.insert(filter, queue, interest);
         let keys = &mut self.peers[route.0 as usize].keys;

@@ -116,31 +116,54 @@ impl<'a> Courier<'a> {
         }
         let set = account.remote.set(set.id);
         let RemoteInterest { route, sid, .. } = &set.members[index];
-        let is_fit = self.tables.route(*route).condition() < worst && self.tables.may_export(message.subject);
+        let is_fit = self.tables.route(*route).condition() < worst
+            && self.tables.may_export(message.subject);
         let queue = set.queue.filter(|_| is_fit);
-        picks.extend(queue.map(|queue| (*route, Pick { queue, sid: sid.as_ref().map(Word::borrowed) })));
+        picks.extend(
+            queue.map(|queue| (*route, Pick { queue, sid: sid.as_ref().map(Word::borrowed) })),
+        );
         queue.is_some()
     }
 
     /// A uniformly random one among the members of the best rank.
     #[cold]
-    fn best_member(&mut self, lookup: &Lookup, sets: &[QueueSet], message: &Message<'_>) -> Option<Member> {
+    fn best_member(
+        &mut self,
+        lookup: &Lookup,
+        sets: &[QueueSet],
+        message: &Message<'_>,
+    ) -> Option<Member> {
         let account = self.tables.account(lookup.account);
         let (mut best, mut weight_of_rank, mut is_any_denied) = (None::<(Rank, Member)>, 0, false);
         for &set in sets {
-            let len = if set.is_local { set.weight as usize } else { account.remote.members(set.id).len() };
+            let len = if set.is_local {
+                set.weight as usize
+            } else {
+                account.remote.members(set.id).len()
+            };
             for index in 0..len {
                 let (rank, weight) = if set.is_local {
                     let place = Place { account: lookup.account, set: set.id, index };
                     let sink = &account.local.members(set.id)[index];
                     let offer = self.offer(sink, place, message, Condition::Clear);
                     is_any_denied |= offer == Offer::Denied;
-                    (if let Offer::Withheld(condition) = offer { Rank::of(condition) } else { None }, 1)
+                    (
+                        if let Offer::Withheld(condition) = offer {
+                            Rank::of(condition)
+                        } else {
+                            None
+                        },
+                        1,
+                    )
                 } else {
                     let peer = &account.remote.members(set.id)[index];
-                    (self.rank_of_peer(lookup, peer, message, is_any_denied), u64::from(peer.weight))
+                    (
+                        self.rank_of_peer(lookup, peer, message, is_any_denied),
+                        u64::from(peer.weight),
+                    )
                 };
-                let Some(rank) = rank.filter(|&rank| best.is_none_or(|(best, _)| rank <= best)) else {
+                let Some(rank) = rank.filter(|&rank| best.is_none_or(|(best, _)| rank <= best))
+                else {
                     continue;
                 };
                 let is_tie = best.is_some_and(|(best, _)| rank == best);
@@ -156,9 +179,16 @@ impl<'a> Courier<'a> {
     /// Without a hop count, a message is passed on only if this node has no member left. Peers
     /// are told that before they get it, so it cannot go round for ever. A member that is merely
     /// denied the subject stays announced, and would draw the message back.
-    fn rank_of_peer(&self, lookup: &Lookup, peer: &RemoteInterest, message: &Message<'_>, is_any_denied: bool) -> Option<Rank> {
+    fn rank_of_peer(
+        &self,
+        lookup: &Lookup,
+        peer: &RemoteInterest,
+        message: &Message<'_>,
+        is_any_denied: bool,
+    ) -> Option<Rank> {
         let route = self.tables.route(peer.route);
-        let rank = Rank::of(route.condition()).filter(|_| self.tables.may_export(message.subject))?;
+        let rank =
+            Rank::of(route.condition()).filter(|_| self.tables.may_export(message.subject))?;
         let has_plain_interest = || lookup.routes.iter().any(|&(id, ..)| id == peer.route);
         Some(match route.dialect.relay() {
             _ if self.hops == 0 => rank,

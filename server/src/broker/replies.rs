@@ -33,7 +33,8 @@ impl PathId {
     }
 
     pub(super) fn parse(subject: Subject<&[u8]>) -> Option<(AccountId, Self)> {
-        let mut numbers = subject.tokens().rev().map(|token| str::from_utf8(token).ok()?.parse::<u64>().ok());
+        let mut numbers =
+            subject.tokens().rev().map(|token| str::from_utf8(token).ok()?.parse::<u64>().ok());
         let (secret, serial, asker) = (numbers.next()??, numbers.next()??, numbers.next()??);
         Some((AccountId(asker.try_into().ok()?), Self { serial, secret }))
     }
@@ -66,7 +67,13 @@ pub(super) struct ReplyPaths {
 }
 
 impl ReplyPaths {
-    pub(super) fn open(&mut self, reply: Subject<&[u8]>, exporter: AccountId, responses: Responses, now: Instant) -> PathId {
+    pub(super) fn open(
+        &mut self,
+        reply: Subject<&[u8]>,
+        exporter: AccountId,
+        responses: Responses,
+        now: Instant,
+    ) -> PathId {
         self.serial += 1;
         let id = PathId { serial: self.serial, secret: rand::random::<u64>() >> 16 };
         let expires = now.checked_add(responses.threshold);
@@ -82,9 +89,20 @@ impl ReplyPaths {
     }
 
     /// Returns the caller's reply subject, and closes the path if this response is its last.
-    pub(super) fn follow(&mut self, id: PathId, exporter: AccountId, is_empty: bool, now: Instant) -> Option<Subject> {
-        let path = self.paths.get(&id).filter(|path| path.exporter == exporter && path.is_open(now))?;
-        if path.kind == ResponseType::Singleton || is_empty { self.close(id) } else { Some(path.reply.clone()) }
+    pub(super) fn follow(
+        &mut self,
+        id: PathId,
+        exporter: AccountId,
+        is_empty: bool,
+        now: Instant,
+    ) -> Option<Subject> {
+        let path =
+            self.paths.get(&id).filter(|path| path.exporter == exporter && path.is_open(now))?;
+        if path.kind == ResponseType::Singleton || is_empty {
+            self.close(id)
+        } else {
+            Some(path.reply.clone())
+        }
     }
 
     pub(super) fn close(&mut self, id: PathId) -> Option<Subject> {
@@ -101,7 +119,11 @@ impl Broker {
     /// Frees the paths of requests that were never answered. Call it now and then.
     pub(crate) fn expire_reply_paths(&self) {
         let now = Instant::now();
-        self.tables.read().accounts.iter().for_each(|account| account.reply_paths.lock().expire(now));
+        self.tables
+            .read()
+            .accounts
+            .iter()
+            .for_each(|account| account.reply_paths.lock().expire(now));
     }
 }
 

@@ -24,7 +24,8 @@ impl Route {
     /// How fit the peer is for queue work.
     #[inline]
     pub(super) fn condition(&self) -> Condition {
-        let least = if self.is_silent.load(Relaxed) { Condition::Stalled } else { Condition::Clear };
+        let least =
+            if self.is_silent.load(Relaxed) { Condition::Stalled } else { Condition::Clear };
         self.outbox.condition().max(least)
     }
 }
@@ -68,7 +69,9 @@ pub(crate) enum ChangeKind {
     Added,
     Removed,
     /// Part of the snapshot for a new route, which lists every member of a set in a row.
-    Listed { is_first: bool },
+    Listed {
+        is_first: bool,
+    },
 }
 
 /// Everything that one message means for one route.

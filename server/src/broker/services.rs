@@ -40,7 +40,8 @@ pub(super) fn built_in(account: &str, system: &str) -> Vec<ServiceImport> {
     ];
     let count = if account == system { 1 } else { subjects.len() };
     let import = |(local, exported, kind)| {
-        let transform = Transform::new(&format!("$SYS.REQ.{local}"), &format!("$SYS.REQ.{exported}")).ok()?;
+        let transform =
+            Transform::new(&format!("$SYS.REQ.{local}"), &format!("$SYS.REQ.{exported}")).ok()?;
         let responses = Responses { kind, threshold: SYSTEM_RESPONSE_TIME };
         Some(ServiceImport { to: system.into(), transform, responses, share: true })
     };
@@ -50,7 +51,12 @@ pub(super) fn built_in(account: &str, system: &str) -> Vec<ServiceImport> {
 impl Courier<'_> {
     /// Publishes a message without any `Nats-Request-Info` that its sender made up.
     #[inline(never)]
-    pub(super) fn publish_unforged(&mut self, lookup: &mut Lookup, publisher: &Publisher<'_>, message: &Message<'_>) -> bool {
+    pub(super) fn publish_unforged(
+        &mut self,
+        lookup: &mut Lookup,
+        publisher: &Publisher<'_>,
+        message: &Message<'_>,
+    ) -> bool {
         let forged = message.headers.filter(|block| lines(block).any(is_request_info));
         let cleaned = forged.map(|block| {
             let mut cleaned = Vec::new();
@@ -58,12 +64,21 @@ impl Courier<'_> {
             cleaned.extend_from_slice(b"\r\n");
             cleaned
         });
-        self.publish(lookup, publisher, &Message { headers: cleaned.as_deref().or(message.headers), ..*message })
+        self.publish(
+            lookup,
+            publisher,
+            &Message { headers: cleaned.as_deref().or(message.headers), ..*message },
+        )
     }
 
     /// Publishes the message again in each account that serves its subject.
     #[inline(never)]
-    pub(super) fn call_services(&mut self, lookup: &Lookup, caller: Option<&Client>, message: &Message<'_>) -> bool {
+    pub(super) fn call_services(
+        &mut self,
+        lookup: &Lookup,
+        caller: Option<&Client>,
+        message: &Message<'_>,
+    ) -> bool {
         let account = self.tables.account(lookup.account);
         let mut is_taken = false;
         for Service { exporter, import } in account.services.members_of(lookup.services.plain()) {
@@ -73,7 +88,8 @@ impl Courier<'_> {
             import.transform.apply(message.subject, &mut text);
             let subject_end = text.len();
             let path = message.reply.map(|reply| {
-                let path = account.reply_paths.lock().open(reply, *exporter, import.responses, self.now);
+                let path =
+                    account.reply_paths.lock().open(reply, *exporter, import.responses, self.now);
                 path.write_subject(&self.broker.reply_prefix, lookup.account, &mut text);
                 path
             });
@@ -82,7 +98,8 @@ impl Courier<'_> {
             self.write_request_info(account.name.as_bytes(), caller, import.share, &mut text);
 
             let was_taken = Subject::new(&text[..subject_end]).is_ok_and(|subject| {
-                let (reply, headers) = (Subject::new(&text[subject_end..reply_end]).ok(), Some(&text[reply_end..]));
+                let (reply, headers) =
+                    (Subject::new(&text[subject_end..reply_end]).ok(), Some(&text[reply_end..]));
                 self.publish_in(*exporter, caller, &Message { subject, reply, headers, ..*message })
             });
             if let (false, Some(path)) = (was_taken, path) {
@@ -105,7 +122,12 @@ impl Courier<'_> {
         })
     }
 
-    fn publish_in(&mut self, account: AccountId, client: Option<&Client>, message: &Message<'_>) -> bool {
+    fn publish_in(
+        &mut self,
+        account: AccountId,
+        client: Option<&Client>,
+        message: &Message<'_>,
+    ) -> bool {
         if self.depth >= MAX_DEPTH {
             return false;
         }
@@ -113,28 +135,39 @@ impl Courier<'_> {
         // In this account it is a new message, which has crossed no route.
         let mut inner = Courier::new(self.broker, self.tables, self.work, self.now);
         inner.depth = self.depth + 1;
-        let is_taken = inner.publish(&mut lookup, &Publisher { account, client, echo: true }, message);
+        let is_taken =
+            inner.publish(&mut lookup, &Publisher { account, client, echo: true }, message);
         self.work.spare_lookups.push(lookup);
         is_taken
     }
 
     /// Ends a header block with the caller's description.
-    fn write_request_info(&self, account: &[u8], caller: Option<&Client>, share: bool, out: &mut Vec<u8>) {
+    fn write_request_info(
+        &self,
+        account: &[u8],
+        caller: Option<&Client>,
+        share: bool,
+        out: &mut Vec<u8>,
+    ) {
         let profile = caller.map(|client| (client, client.profile.lock()));
         // Along a chain of imports, what one account shares is not the next one's to pass on.
-        let shared = profile.as_ref().filter(|_| share && self.depth == 0).map(|(client, profile)| Shared {
-            start: client.start,
-            host: client.address.ip(),
-            id: client.id,
-            user: profile.user.as_deref(),
-            name: profile.name.as_deref(),
-            lang: profile.lang.as_deref(),
-            ver: profile.version.as_deref(),
-            server: &self.broker.server_name,
-            kind: "Client",
-            client_type: client.kind(),
-        });
-        let rtt = profile.as_ref().and_then(|(_, profile)| profile.rtt).map_or(0, |rtt| rtt.as_nanos() as u64);
+        let shared =
+            profile.as_ref().filter(|_| share && self.depth == 0).map(|(client, profile)| Shared {
+                start: client.start,
+                host: client.address.ip(),
+                id: client.id,
+                user: profile.user.as_deref(),
+                name: profile.name.as_deref(),
+                lang: profile.lang.as_deref(),
+                ver: profile.version.as_deref(),
+                server: &self.broker.server_name,
+                kind: "Client",
+                client_type: client.kind(),
+            });
+        let rtt = profile
+            .as_ref()
+            .and_then(|(_, profile)| profile.rtt)
+            .map_or(0, |rtt| rtt.as_nanos() as u64);
         let info = RequestInfo { acc: &String::from_utf8_lossy(account), rtt, shared };
         // Writing to a Vec cannot fail.
         _ = write!(out, "{REQUEST_INFO}: ");
@@ -196,7 +229,8 @@ mod tests {
 
     #[test]
     fn no_spelling_of_the_trusted_header_survives() {
-        let block = b"NATS/1.0\r\nA: 1\r\nnats-request-info : x\r\nB: 2\rNats-Request-Info: y\r\n\r\nC: 3";
+        let block =
+            b"NATS/1.0\r\nA: 1\r\nnats-request-info : x\r\nB: 2\rNats-Request-Info: y\r\n\r\nC: 3";
         let mut cleaned = Vec::new();
         copy_other_headers(block, &mut cleaned);
         assert_eq!(cleaned, b"NATS/1.0\r\nA: 1\r\nB: 2\r\nC: 3\r\n");

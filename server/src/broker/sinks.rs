@@ -59,11 +59,19 @@ pub(super) const ANY_OPEN_SINK: Condition = Condition::Closed;
 impl Courier<'_> {
     /// Gives the message to `sink`, if that is in a better condition than `worst`.
     #[inline(always)]
-    pub(super) fn offer(&mut self, sink: &Sink, place: Place, message: &Message<'_>, worst: Condition) -> Offer {
+    pub(super) fn offer(
+        &mut self,
+        sink: &Sink,
+        place: Place,
+        message: &Message<'_>,
+        worst: Condition,
+    ) -> Offer {
         let tables = self.tables;
         let queue = || tables.account(place.account).local.set(place.set).queue;
         match sink {
-            Sink::Client(client) => self.offer_to_client(client, Some(place), queue, message, worst),
+            Sink::Client(client) => {
+                self.offer_to_client(client, Some(place), queue, message, worst)
+            }
             other => self.offer_to_other(other, place, queue(), message, worst),
         }
     }
@@ -82,10 +90,17 @@ impl Courier<'_> {
                 let mut renamed = mem::take(&mut self.work.subject);
                 renamed.clear();
                 transform.apply(message.subject, &mut renamed);
-                let offer = match (self.tables.account(*account).subscription(*key), Subject::new(&renamed[..])) {
-                    (Some(importer), Ok(subject)) => {
-                        self.offer_to_client(importer, None, || queue, &Message { subject, ..*message }, worst)
-                    }
+                let offer = match (
+                    self.tables.account(*account).subscription(*key),
+                    Subject::new(&renamed[..]),
+                ) {
+                    (Some(importer), Ok(subject)) => self.offer_to_client(
+                        importer,
+                        None,
+                        || queue,
+                        &Message { subject, ..*message },
+                        worst,
+                    ),
                     _ => Offer::Unable,
                 };
                 self.work.subject = renamed;
@@ -133,10 +148,12 @@ impl Courier<'_> {
             return Offer::Withheld(condition);
         }
 
-        let headers = message.headers.filter(|block| !block.is_empty() && client.takes_headers.load(Relaxed));
+        let headers =
+            message.headers.filter(|block| !block.is_empty() && client.takes_headers.load(Relaxed));
         let message = Message { headers, ..*message };
         let (mut output, tally) = self.work.staging.to(&client.outbox);
-        output.message(&ServerOp::Msg { sid: subscription.sid.borrowed(), message }, message.size());
+        output
+            .message(&ServerOp::Msg { sid: subscription.sid.borrowed(), message }, message.size());
 
         let address = (&raw const *subscription).addr();
         if tally.address == address {
@@ -177,7 +194,9 @@ impl Courier<'_> {
                 self.work.spent.push((subscription.client.id, subscription.sid.clone()));
             }
         }
-        if let (Some(grants), Some(reply)) = (rights.and_then(|rights| rights.grants.as_ref()), message.reply) {
+        if let (Some(grants), Some(reply)) =
+            (rights.and_then(|rights| rights.grants.as_ref()), message.reply)
+        {
             grants.grant(reply, self.now);
         }
         Offer::Taken

@@ -62,7 +62,8 @@ impl Batch<'_> {
         };
         let key = editor.add(account, filter, queue, Sink::Client(subscription));
         let subscribers = editor.tables.subscribers.entry(client.id);
-        let keys = &mut subscribers.or_insert_with(|| Subscriber { account, keys: HashTable::new() }).keys;
+        let keys =
+            &mut subscribers.or_insert_with(|| Subscriber { account, keys: HashTable::new() }).keys;
         keys.insert_unique(widen(hash), (hash, key), |&(hash, _)| widen(hash));
         if !editor.tables.account(account).streams.is_empty() {
             editor.add_stand_ins(account, key);
@@ -96,13 +97,18 @@ impl Batch<'_> {
     ) {
         let mut editor = self.edit();
         client.rights.store(rights.clone());
-        let Some(Subscriber { account, keys }) = editor.tables.subscribers.get(&client.id) else { return };
+        let Some(Subscriber { account, keys }) = editor.tables.subscribers.get(&client.id) else {
+            return;
+        };
         let (id, keys) = (*account, keys.iter().copied().collect::<Vec<_>>());
         for (hash, key) in keys {
             let account = editor.tables.account_mut(id);
             let Some(Set { filter, queue, .. }) = account.local.set_of(key) else { continue };
             let is_guarded = rights.as_ref().is_some_and(|rights| rights.guard(filter, queue));
-            if rights.as_ref().is_some_and(|it| !it.permissions.may_subscribe(filter.as_subject(), queue)) {
+            if rights
+                .as_ref()
+                .is_some_and(|it| !it.permissions.may_subscribe(filter.as_subject(), queue))
+            {
                 account.subscription(key).inspect(|it| revoked(filter, queue, it.sid.borrowed()));
                 editor.remove_subscription(client.id, hash, key);
             } else if let Some(subscription) = account.subscription_mut(key) {
@@ -115,7 +121,9 @@ impl Batch<'_> {
 impl Broker {
     /// Ends all of a client's subscriptions, a batch at a time, and returns how many there were.
     pub(crate) async fn unsubscribe_all(&self, client: u64) -> usize {
-        let Some(Subscriber { account, keys }) = self.run(|batch| batch.edit().tables.subscribers.remove(&client)) else {
+        let Some(Subscriber { account, keys }) =
+            self.run(|batch| batch.edit().tables.subscribers.remove(&client))
+        else {
             return 0;
         };
         let (count, mut keys) = (keys.len(), keys.into_iter());
@@ -133,13 +141,24 @@ impl Broker {
 
     /// Subscribes a task of this process, for the life of the node. What does not fit into
     /// `channel` is dropped.
-    pub(crate) fn subscribe_in_process(&self, account: AccountId, filter: Filter<&[u8]>, channel: mpsc::Sender<Received>) {
+    pub(crate) fn subscribe_in_process(
+        &self,
+        account: AccountId,
+        filter: Filter<&[u8]>,
+        channel: mpsc::Sender<Received>,
+    ) {
         self.run(|batch| batch.edit().add(account, filter, None, Sink::InProcess(channel)));
     }
 }
 
 impl Editor<'_> {
-    pub(super) fn add(&mut self, account: AccountId, filter: Filter<&[u8]>, queue: Option<Word<&[u8]>>, sink: Sink) -> Key {
+    pub(super) fn add(
+        &mut self,
+        account: AccountId,
+        filter: Filter<&[u8]>,
+        queue: Option<Word<&[u8]>>,
+        sink: Sink,
+    ) -> Key {
         let key = self.tables.account_mut(account).local.insert(filter, queue, sink);
         self.announce(ChangeKind::Added, account, key);
         key
@@ -163,7 +182,9 @@ impl Editor<'_> {
     }
 
     fn remove_subscription(&mut self, client: u64, hash: u32, key: Key) {
-        let Some(Subscriber { account, keys }) = self.tables.subscribers.get_mut(&client) else { return };
+        let Some(Subscriber { account, keys }) = self.tables.subscribers.get_mut(&client) else {
+            return;
+        };
         if let Ok(entry) = keys.find_entry(widen(hash), |&(_, other)| other == key) {
             entry.remove();
         }
@@ -181,7 +202,9 @@ impl Editor<'_> {
         }
         let local = &self.tables.account(account).local;
         let change = local.set_of(key).zip(local.get(key));
-        if let Some(change) = change.and_then(|(set, sink)| self.tables.change(kind, account, set, sink)) {
+        if let Some(change) =
+            change.and_then(|(set, sink)| self.tables.change(kind, account, set, sink))
+        {
             for (_, peer) in &self.tables.peers {
                 peer.route.dialect.announce(&change, &mut self.staging.to(&peer.route.outbox).0);
             }
@@ -192,7 +215,13 @@ impl Editor<'_> {
 impl Tables {
     /// What peers are told of `sink`, unless route permissions keep it from them. A sink that is
     /// being removed must still be in `set`.
-    pub(super) fn change<'a>(&'a self, kind: ChangeKind, account: AccountId, set: Set<'a, Sink>, sink: &'a Sink) -> Option<Change<'a>> {
+    pub(super) fn change<'a>(
+        &'a self,
+        kind: ChangeKind,
+        account: AccountId,
+        set: Set<'a, Sink>,
+        sink: &'a Sink,
+    ) -> Option<Change<'a>> {
         self.may_import(set.filter).then(|| Change {
             kind,
             account: self.account(account).name.borrowed(),
@@ -200,7 +229,9 @@ impl Tables {
             queue: set.queue,
             members: set.members.len() - usize::from(kind == ChangeKind::Removed),
             subscriber: match sink {
-                Sink::Client(subscription) => Some((subscription.client.id, subscription.sid.borrowed())),
+                Sink::Client(subscription) => {
+                    Some((subscription.client.id, subscription.sid.borrowed()))
+                }
                 Sink::StandIn { .. } | Sink::Replies | Sink::InProcess(_) => None,
             },
         })
@@ -210,7 +241,11 @@ impl Tables {
         self.subscribers.get(&client).map_or(0, |subscriber| subscriber.keys.len())
     }
 
-    pub(super) fn find_subscription(&self, client: u64, sid: Word<&[u8]>) -> Option<(AccountId, Key)> {
+    pub(super) fn find_subscription(
+        &self,
+        client: u64,
+        sid: Word<&[u8]>,
+    ) -> Option<(AccountId, Key)> {
         self.find_hashed(client, sid, self.hash_sid(sid))
     }
 
@@ -220,7 +255,9 @@ impl Tables {
 
     fn find_hashed(&self, client: u64, sid: Word<&[u8]>, hash: u32) -> Option<(AccountId, Key)> {
         let Subscriber { account, keys } = self.subscribers.get(&client)?;
-        let has_sid = |key| self.account(*account).subscription(key).is_some_and(|it| it.sid == sid);
-        keys.find(widen(hash), |&(other, key)| other == hash && has_sid(key)).map(|&(_, key)| (*account, key))
+        let has_sid =
+            |key| self.account(*account).subscription(key).is_some_and(|it| it.sid == sid);
+        keys.find(widen(hash), |&(other, key)| other == hash && has_sid(key))
+            .map(|&(_, key)| (*account, key))
     }
 }

@@ -74,7 +74,11 @@ pub(super) struct Account {
 pub(super) enum Sink {
     Client(Subscription),
     /// Stands in for a subscription of an account that imports these subjects.
-    StandIn { account: AccountId, key: Key, transform: Arc<Transform> },
+    StandIn {
+        account: AccountId,
+        key: Key,
+        transform: Arc<Transform>,
+    },
     /// Leads responses back to the accounts that asked.
     Replies,
     InProcess(mpsc::Sender<Received>),

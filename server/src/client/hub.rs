@@ -52,7 +52,12 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub(crate) fn new(node: NodeIdentity, broker: Arc<Broker>, settings: Settings, offload: Offload) -> Self {
+    pub(crate) fn new(
+        node: NodeIdentity,
+        broker: Arc<Broker>,
+        settings: Settings,
+        offload: Offload,
+    ) -> Self {
         let (registry, opened, presence, closing, sessions) = Default::default();
         let settings = ArcSwap::from_pointee(settings);
         Self { node, broker, registry, opened, offload, settings, presence, closing, sessions }
@@ -99,8 +104,13 @@ impl Hub {
     pub(crate) fn ask_to_leave(&self, client: &Client) {
         let settings = self.settings.load();
         let account = client.profile.lock().account.clone().unwrap_or_default();
-        let max_payload = settings.limits(&account).max_payload.unwrap_or(settings.options.max_payload);
-        client.outbox.send(&Info { ldm: true, max_payload, ..self.info(&settings, &self.presence(), client) });
+        let max_payload =
+            settings.limits(&account).max_payload.unwrap_or(settings.options.max_payload);
+        client.outbox.send(&Info {
+            ldm: true,
+            max_payload,
+            ..self.info(&settings, &self.presence(), client)
+        });
     }
 
     fn notify_all(&self) {

@@ -42,7 +42,12 @@ impl Liveness {
         self.last_ping.filter(|_| is_answer).map(|sent| now - sent)
     }
 
-    pub(super) fn check(&mut self, now: Instant, interval: Duration, max_unanswered: u32) -> Verdict {
+    pub(super) fn check(
+        &mut self,
+        now: Instant,
+        interval: Duration,
+        max_unanswered: u32,
+    ) -> Verdict {
         self.next_check = now + interval;
         let is_measured = self.last_ping.is_some_and(|sent| now - sent < REMEASURE);
         if is_measured && now - self.last_activity < interval {

@@ -34,7 +34,14 @@ pub(super) struct Preferences {
 
 impl Default for Preferences {
     fn default() -> Self {
-        Self { verbose: true, pedantic: true, echo: true, headers: false, no_responders: false, takes_info: false }
+        Self {
+            verbose: true,
+            pedantic: true,
+            echo: true,
+            headers: false,
+            no_responders: false,
+            takes_info: false,
+        }
     }
 }
 
@@ -61,16 +68,28 @@ impl Preferences {
 }
 
 impl Session {
-    pub(super) async fn connect(&mut self, connect: &Connect, connection: &mut Connection) -> Result<(), CloseReason> {
+    pub(super) async fn connect(
+        &mut self,
+        connect: &Connect,
+        connection: &mut Connection,
+    ) -> Result<(), CloseReason> {
         self.credentials.present(connect);
         {
             let profile = &mut *self.client.profile.lock();
             let given = [&connect.name, &connect.lang, &connect.version];
-            for (kept, given) in [&mut profile.name, &mut profile.lang, &mut profile.version].into_iter().zip(given) {
-                *kept = given.as_deref().filter(|text| !text.is_empty()).map(Into::into).or(kept.take());
+            for (kept, given) in
+                [&mut profile.name, &mut profile.lang, &mut profile.version].into_iter().zip(given)
+            {
+                *kept = given
+                    .as_deref()
+                    .filter(|text| !text.is_empty())
+                    .map(Into::into)
+                    .or(kept.take());
             }
         }
-        if connect.new_account || connect.account.as_ref().is_some_and(|account| !account.is_empty()) {
+        if connect.new_account
+            || connect.account.as_ref().is_some_and(|account| !account.is_empty())
+        {
             return Err(self.fail(&ProtocolError::AuthorizationViolation));
         }
         self.authenticate(connection).await?;
@@ -78,7 +97,10 @@ impl Session {
         let preferences = self.preferences.updated(connect, self.settings.options.headers);
         self.preferences = preferences.map_err(|error| self.fail(&error))?;
         self.client.takes_headers.store(self.preferences.headers, Relaxed);
-        self.liveness.note_connect(Instant::now(), self.settings.port(self.client.is_websocket).ping_interval);
+        self.liveness.note_connect(
+            Instant::now(),
+            self.settings.port(self.client.is_websocket).ping_interval,
+        );
         if self.preferences.verbose {
             self.client.outbox.send(&Control::Ok);
         }
@@ -86,7 +108,10 @@ impl Session {
     }
 
     /// Judges what the client has presented, which may be nothing.
-    pub(super) async fn authenticate(&mut self, connection: &mut Connection) -> Result<(), CloseReason> {
+    pub(super) async fn authenticate(
+        &mut self,
+        connection: &mut Connection,
+    ) -> Result<(), CloseReason> {
         let authenticator = &self.settings.port(self.client.is_websocket).authenticator;
         let verdict = authenticator.authenticate(&self.credentials, &self.hub.offload);
         let Some(identity) = connection.during(verdict).await? else {
@@ -111,26 +136,36 @@ impl Session {
     }
 
     /// Judges a live client by settings that have just changed.
-    pub(super) async fn reauthenticate(&mut self, connection: &mut Connection) -> Result<(), CloseReason> {
+    pub(super) async fn reauthenticate(
+        &mut self,
+        connection: &mut Connection,
+    ) -> Result<(), CloseReason> {
         let Some(Login { identity: previous, .. }) = &self.login else { return Ok(()) };
         let authenticator = &self.settings.port(self.client.is_websocket).authenticator;
         let verdict = authenticator.reauthenticate(&self.credentials, previous, &self.hub.offload);
         match connection.during(verdict).await? {
             None => Err(self.fail(&ProtocolError::AuthorizationViolation)),
-            Some(identity) if identity.account != previous.account => Err(CloseReason::AccountChanged),
+            Some(identity) if identity.account != previous.account => {
+                Err(CloseReason::AccountChanged)
+            }
             Some(identity) => self.adopt(identity),
         }
     }
 
     fn adopt(&mut self, identity: Identity) -> Result<(), CloseReason> {
-        let account = self.hub.broker.account(&identity.account).ok_or(CloseReason::AccountChanged)?;
+        let account =
+            self.hub.broker.account(&identity.account).ok_or(CloseReason::AccountChanged)?;
         let previous = self.login.take();
         let earlier = previous.as_ref().and_then(|login| login.rights.as_ref());
         let rights = identity.permissions.clone().map(|permissions| {
             // Requests that are being worked on can still be answered after a reload.
             let kept = earlier.filter(|it| it.permissions.responses() == permissions.responses());
-            let fresh = || permissions.responses().map(|limits| Arc::new(ResponseGrants::new(limits)));
-            Arc::new(Rights { grants: kept.map_or_else(fresh, |it| it.grants.clone()), permissions })
+            let fresh =
+                || permissions.responses().map(|limits| Arc::new(ResponseGrants::new(limits)));
+            Arc::new(Rights {
+                grants: kept.map_or_else(fresh, |it| it.grants.clone()),
+                permissions,
+            })
         });
         if previous.is_none() {
             self.client.rights.store(rights.clone());
@@ -159,7 +194,8 @@ impl Session {
 
     /// Whether the next operation has to be CONNECT.
     pub(super) fn must_connect(&self) -> bool {
-        self.login.is_none() && self.settings.port(self.client.is_websocket).authenticator.timeout().is_some()
+        self.login.is_none()
+            && self.settings.port(self.client.is_websocket).authenticator.timeout().is_some()
     }
 
     pub(super) fn apply_limits(&mut self) {

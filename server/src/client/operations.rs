@@ -3,7 +3,9 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use midge_proto::{ClientOp, Connect, Control, Info, Message, ParseError, ProtocolError, Subject, Word};
+use midge_proto::{
+    ClientOp, Connect, Control, Info, Message, ParseError, ProtocolError, Subject, Word,
+};
 use tracing::{Level, debug, warn};
 
 use super::login::Login;
@@ -53,7 +55,10 @@ impl Session {
             };
             if self.login.is_none() && !matches!(op, ClientOp::Control(Control::Connect(_))) {
                 let violation = Pause::Fail(ProtocolError::AuthorizationViolation);
-                break (false, Some(if self.must_connect() { violation } else { Pause::Anonymous }.into()));
+                break (
+                    false,
+                    Some(if self.must_connect() { violation } else { Pause::Anonymous }.into()),
+                );
             }
             rest = &rest[len..];
             if is_tracing {
@@ -84,8 +89,10 @@ impl Session {
     #[cold]
     fn reject(&self, error: ParseError) -> Box<Pause> {
         debug!("{} - Bad input: {error}", self.client);
-        let is_stranger = self.must_connect() && !matches!(error, ParseError::ControlLineTooLong { .. });
-        Pause::Fail(if is_stranger { ProtocolError::AuthorizationViolation } else { error.into() }).into()
+        let is_stranger =
+            self.must_connect() && !matches!(error, ParseError::ControlLineTooLong { .. });
+        Pause::Fail(if is_stranger { ProtocolError::AuthorizationViolation } else { error.into() })
+            .into()
     }
 
     #[inline(always)]
@@ -106,9 +113,20 @@ impl Session {
     }
 
     #[inline(never)]
-    fn publish_mapped(&self, batch: &mut Batch<'_>, login: &Login, message: Message<'_>, buffer: &mut Vec<u8>) {
+    fn publish_mapped(
+        &self,
+        batch: &mut Batch<'_>,
+        login: &Login,
+        message: Message<'_>,
+        buffer: &mut Vec<u8>,
+    ) {
         buffer.clear();
-        let subject = match batch.map(login.account, message.subject, self.presence.cluster.as_deref(), buffer) {
+        let subject = match batch.map(
+            login.account,
+            message.subject,
+            self.presence.cluster.as_deref(),
+            buffer,
+        ) {
             Mapped::Unchanged => Some(message.subject),
             Mapped::Rewritten => Subject::new(&buffer[..]).ok(),
             Mapped::Dropped => None,
@@ -121,7 +139,8 @@ impl Session {
 
     #[inline(always)]
     fn publish_checked(&self, batch: &mut Batch<'_>, login: &Login, message: &Message<'_>) {
-        if is_reserved_subject(message.subject) || !login.may_publish(message.subject, batch.now()) {
+        if is_reserved_subject(message.subject) || !login.may_publish(message.subject, batch.now())
+        {
             return self.refuse(batch, &ProtocolError::PublishDenied(message.subject.to_storage()));
         }
         if let Some(reply) = message.reply {
@@ -131,8 +150,15 @@ impl Session {
             batch.expect_answer();
         }
         self.acknowledge(batch);
-        let publisher = Publisher { account: login.account, client: Some(&self.client), echo: self.preferences.echo };
-        if !batch.publish(&publisher, message) && message.reply.is_some() && self.preferences.no_responders {
+        let publisher = Publisher {
+            account: login.account,
+            client: Some(&self.client),
+            echo: self.preferences.echo,
+        };
+        if !batch.publish(&publisher, message)
+            && message.reply.is_some()
+            && self.preferences.no_responders
+        {
             batch.report_no_responders(publisher, *message);
         }
     }
@@ -170,7 +196,9 @@ impl Session {
                 let malformed = |_| Pause::Fail(ProtocolError::UnknownOperation);
                 return Err(Connect::parse(json).map_or_else(malformed, Pause::Connect).into());
             }
-            ClientOp::Control(Control::Err(_)) => return Err(Pause::Close(CloseReason::PeerClosed).into()),
+            ClientOp::Control(Control::Err(_)) => {
+                return Err(Pause::Close(CloseReason::PeerClosed).into());
+            }
             ClientOp::Control(Control::Ok | Control::Info(_)) | ClientOp::Pub(_) => {}
         }
         Ok(())
@@ -185,26 +213,36 @@ impl Session {
     ) -> Result<(), ProtocolError> {
         let Some(Login { account, rights, limits, .. }) = &self.login else { return Ok(()) };
         let is_denied = queue.is_some_and(|queue| queue.as_bytes() == RESERVED_QUEUE)
-            || rights.as_ref().is_some_and(|rights| !rights.permissions.may_subscribe(subject, queue));
+            || rights
+                .as_ref()
+                .is_some_and(|rights| !rights.permissions.may_subscribe(subject, queue));
         if is_denied {
             let (subject, queue) = (subject.to_storage(), queue.map(|queue| queue.to_storage()));
             return Err(ProtocolError::SubscribeDenied { subject, queue, revoked: None });
         }
-        if self.settings.options.max_subscription_tokens.is_some_and(|max| subject.tokens().count() > max) {
+        if self
+            .settings
+            .options
+            .max_subscription_tokens
+            .is_some_and(|max| subject.tokens().count() > max)
+        {
             return Err(ProtocolError::TooManyTokens(subject.to_storage()));
         }
         let (subscriber, limit) = ((*account, &self.client), limits.max_subscriptions);
-        batch.subscribe(subscriber, (subject, queue, sid), rights.as_deref(), limit).map_err(|refusal| match refusal {
-            Refusal::TooMany => ProtocolError::TooManySubscriptions,
-            Refusal::InvalidFilter => ProtocolError::InvalidSubject,
-        })
+        batch.subscribe(subscriber, (subject, queue, sid), rights.as_deref(), limit).map_err(
+            |refusal| match refusal {
+                Refusal::TooMany => ProtocolError::TooManySubscriptions,
+                Refusal::InvalidFilter => ProtocolError::InvalidSubject,
+            },
+        )
     }
 
     /// The first PONG is followed by an INFO with what only authentication could tell.
     pub(super) fn pong(&mut self, batch: &mut Batch<'_>) {
         batch.reply(&Control::Pong);
         if !std::mem::replace(&mut self.has_had_pong, true) && self.preferences.takes_info {
-            let remote_account = self.login.as_ref().map(|login| login.identity.account.to_string());
+            let remote_account =
+                self.login.as_ref().map(|login| login.identity.account.to_string());
             batch.reply(&Info { connect_info: true, remote_account, ..self.info() });
         }
     }
@@ -235,7 +273,9 @@ impl Login {
         self.rights.as_ref().is_none_or(|rights| match rights.permissions.may_publish(subject) {
             Publish::Allowed => true,
             Publish::Denied => false,
-            Publish::OnlyAsResponse => rights.grants.as_ref().is_some_and(|grants| grants.spend(subject, now)),
+            Publish::OnlyAsResponse => {
+                rights.grants.as_ref().is_some_and(|grants| grants.spend(subject, now))
+            }
         })
     }
 }
@@ -243,10 +283,14 @@ impl Login {
 /// Subjects that nats-server uses between servers. A client must not reach them through a route.
 #[inline(always)]
 fn is_reserved_subject(subject: Subject<&[u8]>) -> bool {
-    matches!(subject.as_bytes(), [b'$', b'N', b'R', b'G', b'.', ..] | [b'_', b'G', b'R', b'_', b'.', _, ..])
+    matches!(
+        subject.as_bytes(),
+        [b'$', b'N', b'R', b'G', b'.', ..] | [b'_', b'G', b'R', b'_', b'.', _, ..]
+    )
 }
 
 fn is_reserved_reply(reply: Subject<&[u8]>) -> bool {
-    let continues = |prefix: &[u8]| reply.as_bytes().strip_prefix(prefix).is_some_and(|rest| !rest.is_empty());
+    let continues =
+        |prefix: &[u8]| reply.as_bytes().strip_prefix(prefix).is_some_and(|rest| !rest.is_empty());
     reply.as_bytes().starts_with(b"_R_.") || continues(b"_GR_.") || continues(b"$JS.ACK.")
 }

@@ -150,7 +150,12 @@ impl Registry {
     }
 
     /// Moves a client into `account`, unless that is at its `limit`.
-    pub(super) fn join(&self, client: &Arc<Client>, account: &Arc<str>, limit: Option<usize>) -> bool {
+    pub(super) fn join(
+        &self,
+        client: &Arc<Client>,
+        account: &Arc<str>,
+        limit: Option<usize>,
+    ) -> bool {
         let state = &mut *self.state.lock();
         let remote = state.remote_connections.get(&**account).copied().unwrap_or(0);
         let totals = state.accounts.entry(account.clone()).or_default();
@@ -158,7 +163,8 @@ impl Registry {
             return false;
         }
         totals.add_open();
-        let previous = state.open.get_mut(&client.id).and_then(|(_, it)| it.replace(account.clone()));
+        let previous =
+            state.open.get_mut(&client.id).and_then(|(_, it)| it.replace(account.clone()));
         if let Some(previous) = previous.and_then(|previous| state.accounts.get_mut(&previous)) {
             previous.connections -= 1;
         }

@@ -17,7 +17,9 @@ use super::operations::Pause;
 use super::{Hub, Presence, Settings};
 use crate::auth::{self, Credentials};
 use crate::broker::{Client, Closed};
-use crate::transport::{CloseReason, Connection, Ending, Established, Event, Outbox, Pace, Probation};
+use crate::transport::{
+    CloseReason, Connection, Ending, Established, Event, Outbox, Pace, Probation,
+};
 
 pub(super) struct Session {
     pub hub: Arc<Hub>,
@@ -40,7 +42,12 @@ pub(super) struct Session {
 }
 
 /// Serves a socket that the client port or the WebSocket port has accepted.
-pub(crate) fn serve(hub: Arc<Hub>, socket: TcpStream, address: SocketAddr, is_websocket: bool) -> impl Future<Output = ()> {
+pub(crate) fn serve(
+    hub: Arc<Hub>,
+    socket: TcpStream,
+    address: SocketAddr,
+    is_websocket: bool,
+) -> impl Future<Output = ()> {
     run(hub, address, is_websocket, move |hub, settings, greeting| async move {
         let endpoint = &settings.port(is_websocket).endpoint;
         let established = endpoint.establish(socket, &greeting, &hub.offload).await;
@@ -82,7 +89,8 @@ impl Session {
 
         let port = settings.port(is_websocket);
         let nonce = port.authenticator.needs_nonce().then(auth::new_nonce);
-        let greeting = Info { nonce: nonce.clone(), ..hub.info(&settings, &presence, &client) }.to_vec();
+        let greeting =
+            Info { nonce: nonce.clone(), ..hub.info(&settings, &presence, &client) }.to_vec();
         let established = tokio::select! {
             biased;
             established = establish(hub.clone(), settings.clone(), greeting) => established.ok_or(CloseReason::HandshakeFailure),
@@ -97,7 +105,8 @@ impl Session {
         };
 
         let tls = established.tls.as_ref();
-        client.profile.lock().tls = tls.map(|tls| Box::new((tls.version.into(), tls.cipher_suite.to_string())));
+        client.profile.lock().tls =
+            tls.map(|tls| Box::new((tls.version.into(), tls.cipher_suite.to_string())));
         let credentials = Credentials::new(nonce, &established);
         let connection = Connection::new(established.stream, client.outbox.clone());
         let now = Instant::now();
@@ -155,7 +164,11 @@ impl Session {
     }
 
     /// Does the waiting that a batch could not do.
-    async fn resolve(&mut self, pause: Pause, connection: &mut Connection) -> Result<(), CloseReason> {
+    async fn resolve(
+        &mut self,
+        pause: Pause,
+        connection: &mut Connection,
+    ) -> Result<(), CloseReason> {
         match pause {
             Pause::Connect(connect) => self.connect(&connect, connection).await,
             Pause::Anonymous => self.authenticate(connection).await,
@@ -174,7 +187,10 @@ impl Session {
 
     fn login_deadline(&self) -> Option<Instant> {
         let authenticator = &self.settings.port(self.client.is_websocket).authenticator;
-        authenticator.timeout().filter(|_| self.login.is_none()).map(|timeout| self.opened_at + timeout)
+        authenticator
+            .timeout()
+            .filter(|_| self.login.is_none())
+            .map(|timeout| self.opened_at + timeout)
     }
 
     fn deadline(&self) -> Instant {
@@ -227,7 +243,8 @@ impl Session {
     }
 
     async fn close(self, connection: Connection, reason: CloseReason) {
-        let (hub, client, patience) = (self.hub.clone(), self.client.clone(), self.settings.options.write_deadline);
+        let (hub, client, patience) =
+            (self.hub.clone(), self.client.clone(), self.settings.options.write_deadline);
         drop(self);
         client.outbox.close(reason);
         let ending = client.outbox.ending().unwrap_or(Ending { reason, discarded: 0 });
@@ -238,13 +255,29 @@ impl Session {
 }
 
 /// Records and logs the end of a connection.
-fn unlist(hub: &Hub, client: &Arc<Client>, Ending { reason, discarded }: Ending, subscriptions: usize) {
+fn unlist(
+    hub: &Hub,
+    client: &Arc<Client>,
+    Ending { reason, discarded }: Ending,
+    subscriptions: usize,
+) {
     let closed = Closed { stop: jiff::Timestamp::now(), reason, subscriptions };
     hub.registry.remove(client, closed, hub.settings.load().options.max_closed_clients);
-    let user = || client.profile.lock().user.clone().map(|user| format!(" - User {user:?}")).unwrap_or_default();
+    let user = || {
+        client
+            .profile
+            .lock()
+            .user
+            .clone()
+            .map(|user| format!(" - User {user:?}"))
+            .unwrap_or_default()
+    };
     match reason {
         _ if reason.is_slow_consumer() => {
-            warn!("{client}{} - Slow Consumer Detected: {reason}, {discarded} bytes pending", user());
+            warn!(
+                "{client}{} - Slow Consumer Detected: {reason}, {discarded} bytes pending",
+                user()
+            );
         }
         CloseReason::PeerClosed
         | CloseReason::ReadError

@@ -49,7 +49,11 @@ impl Settings {
         Ok(Self {
             standard,
             websocket: websocket.transpose()?,
-            account_limits: options.accounts.iter().map(|it| (it.name.clone(), it.limits)).collect(),
+            account_limits: options
+                .accounts
+                .iter()
+                .map(|it| (it.name.clone(), it.limits))
+                .collect(),
             _retire_on_drop: retired.clone().drop_guard(),
             retired,
             options,
@@ -61,7 +65,10 @@ impl Settings {
     }
 
     pub(super) fn output_limits(&self) -> OutputLimits {
-        OutputLimits { max_pending: self.options.max_pending, write_deadline: self.options.write_deadline }
+        OutputLimits {
+            max_pending: self.options.max_pending,
+            write_deadline: self.options.write_deadline,
+        }
     }
 
     /// The stricter of the node's and the account's limits.

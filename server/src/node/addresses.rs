@@ -19,8 +19,14 @@ pub struct Addresses {
 }
 
 /// The `host:port` texts by which other nodes' clients could reach a listener.
-pub(super) fn connect_urls(host: &str, advertise: Option<&Address>, bound: SocketAddr) -> Vec<String> {
-    let url = |host: String, port| Address::new(host, if port == 0 { bound.port() } else { port }).to_string();
+pub(super) fn connect_urls(
+    host: &str,
+    advertise: Option<&Address>,
+    bound: SocketAddr,
+) -> Vec<String> {
+    let url = |host: String, port| {
+        Address::new(host, if port == 0 { bound.port() } else { port }).to_string()
+    };
     if let Some(Address { host, port }) = advertise {
         return vec![url(host.clone(), *port)];
     } else if !bound.ip().is_unspecified() {
@@ -31,5 +37,10 @@ pub(super) fn connect_urls(host: &str, advertise: Option<&Address>, bound: Socke
         IpAddr::V6(ip) => !ip.is_loopback() && !ip.is_unicast_link_local(),
     };
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-    interfaces.iter().map(|it| it.ip()).filter(is_reachable).map(|ip| url(ip.to_string(), 0)).collect()
+    interfaces
+        .iter()
+        .map(|it| it.ip())
+        .filter(is_reachable)
+        .map(|ip| url(ip.to_string(), 0))
+        .collect()
 }

@@ -21,7 +21,8 @@ pub(super) async fn run(hub: Arc<Hub>) {
         tokio::time::sleep(INTERVAL).await;
         broker.expire_reply_paths();
 
-        let lasting = hub.registry.len() * CONNECTION_BYTES + broker.subscription_total(None) * SUBSCRIPTION_BYTES;
+        let lasting = hub.registry.len() * CONNECTION_BYTES
+            + broker.subscription_total(None) * SUBSCRIPTION_BYTES;
         let recent = lasting + broker.budget().take_peak().max(broker.budget().used());
         peak = recent.max(peak);
         if recent < peak / 2 && peak - recent > WORTH_RETURNING {

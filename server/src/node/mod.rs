@@ -91,7 +91,11 @@ impl Node {
     /// Loads the configuration again and applies it to live clients, all or nothing.
     pub async fn reload(&self) -> Result<(), ReloadError> {
         let core = self.0.clone();
-        self.0.control.spawn(async move { core.reload().await }).await.unwrap_or(Err(ReloadError::Stopped))
+        self.0
+            .control
+            .spawn(async move { core.reload().await })
+            .await
+            .unwrap_or(Err(ReloadError::Stopped))
     }
 
     /// Stops accepting clients, asks those there are to move, closes them gradually, and stops.
@@ -129,6 +133,9 @@ impl Drop for Node {
 
 impl std::fmt::Debug for Node {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Node").field("id", &self.id()).field("addresses", &self.addresses()).finish()
+        f.debug_struct("Node")
+            .field("id", &self.id())
+            .field("addresses", &self.addresses())
+            .finish()
     }
 }

@@ -50,10 +50,12 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
 
     let bind = |address: &Address, runtime: &tokio::runtime::Handle| {
         let _entered = runtime.enter();
-        Listener::bind(&address.host, address.port).map_err(|error| StartError::Listen { address: address.clone(), error })
+        Listener::bind(&address.host, address.port)
+            .map_err(|error| StartError::Listen { address: address.clone(), error })
     };
     let clients = bind(&options.listen(), workers.first())?.leaving_reserve();
-    let websockets = options.websocket.as_ref().map(|it| bind(&it.listen, workers.first())).transpose()?;
+    let websockets =
+        options.websocket.as_ref().map(|it| bind(&it.listen, workers.first())).transpose()?;
     let websockets = websockets.map(Listener::leaving_reserve);
     let addresses = Addresses {
         client: clients.address(),
@@ -75,10 +77,23 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         let scheme = if websocket.tls.is_some() { "wss" } else { "ws" };
         let address = Address::new(&websocket.listen.host, listener.address().port());
         info!("Listening for websocket clients on {scheme}://{address}");
-        acceptors.push(workers.first().spawn(accept(listener, Kind::WebSocket, hub.clone(), workers.clone())));
+        acceptors.push(workers.first().spawn(accept(
+            listener,
+            Kind::WebSocket,
+            hub.clone(),
+            workers.clone(),
+        )));
     }
-    info!("Listening for client connections on {}", Address::new(&options.host, addresses.client.port()));
-    acceptors.push(workers.first().spawn(accept(clients, Kind::Standard, hub.clone(), workers.clone())));
+    info!(
+        "Listening for client connections on {}",
+        Address::new(&options.host, addresses.client.port())
+    );
+    acceptors.push(workers.first().spawn(accept(
+        clients,
+        Kind::Standard,
+        hub.clone(),
+        workers.clone(),
+    )));
 
     let core = Arc::new(Core {
         options: watch::Sender::new(options),
@@ -124,6 +139,8 @@ async fn accept(mut listener: Listener, kind: Kind, hub: Arc<Hub>, workers: Work
     loop {
         let (socket, address) = listener.accept().await;
         let hub = hub.clone();
-        workers.serve(socket, move |socket| client::serve(hub, socket, address, kind == Kind::WebSocket));
+        workers.serve(socket, move |socket| {
+            client::serve(hub, socket, address, kind == Kind::WebSocket)
+        });
     }
 }

@@ -28,7 +28,11 @@ thread_local! {
 ///
 /// If the session panics, or leaves a subscription or a pending byte behind.
 pub fn converse(chunks: &[&[u8]]) -> Vec<u8> {
-    let options = Options { max_total_pending: Some(usize::MAX), server_name: Some("fuzz".into()), ..Options::default() };
+    let options = Options {
+        max_total_pending: Some(usize::MAX),
+        server_name: Some("fuzz".into()),
+        ..Options::default()
+    };
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, options.port));
     let addresses = Addresses { client: address, cluster: None, monitor: None, websocket: None };
     let settings = Settings::new(Arc::new(options)).expect("there is no TLS");
@@ -36,7 +40,8 @@ pub fn converse(chunks: &[&[u8]]) -> Vec<u8> {
     hub.opened.cancel();
     let own_subscriptions = hub.broker.subscription_total(None);
 
-    let chunks: Vec<io::Result<Bytes>> = chunks.iter().map(|chunk| Ok(Bytes::copy_from_slice(chunk))).collect();
+    let chunks: Vec<io::Result<Bytes>> =
+        chunks.iter().map(|chunk| Ok(Bytes::copy_from_slice(chunk))).collect();
     let said = Recorder::default();
     let reader = Box::new(StreamReader::new(futures::stream::iter(chunks)));
     let stream = Stream { reader, writer: Box::new(said.clone()) };
@@ -44,8 +49,14 @@ pub fn converse(chunks: &[&[u8]]) -> Vec<u8> {
     let session = client::run(hub.clone(), address, false, |_, _, _| async { Some(established) });
     RUNTIME.with(|runtime| runtime.block_on(session));
 
-    assert!(!hub.registry.totals().closed_for.contains_key(&CloseReason::Panic), "the session panicked");
-    assert_eq!((hub.broker.subscription_total(None), hub.broker.budget().used()), (own_subscriptions, 0));
+    assert!(
+        !hub.registry.totals().closed_for.contains_key(&CloseReason::Panic),
+        "the session panicked"
+    );
+    assert_eq!(
+        (hub.broker.subscription_total(None), hub.broker.budget().used()),
+        (own_subscriptions, 0)
+    );
     std::mem::take(&mut said.0.lock())
 }
 
@@ -55,7 +66,11 @@ struct Recorder(Arc<Mutex<Vec<u8>>>);
 impl Writer for Recorder {}
 
 impl AsyncWrite for Recorder {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut *self.0.lock()).poll_write(cx, bytes)
     }
 

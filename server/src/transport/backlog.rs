@@ -43,7 +43,9 @@ impl Backlog {
         match self.runs.back_mut() {
             Some(last) if last.footprint() + frames.footprint() < JOIN_BELOW => last.absorb(frames),
             // It will wait its turn, so it should not hold more memory than it is charged for.
-            Some(_) if frames.is_sparse() => self.runs.push_back_mut(Frames::default()).absorb(frames),
+            Some(_) if frames.is_sparse() => {
+                self.runs.push_back_mut(Frames::default()).absorb(frames)
+            }
             _ => self.runs.push_back(frames),
         }
     }

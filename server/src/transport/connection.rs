@@ -131,8 +131,8 @@ impl Connection {
     }
 
     /// Writes a batch's output, gives other connections a turn, and returns when this one may
-    /// read again.
-    pub(crate) async fn flush(&mut self, unflushed: Unflushed, pace: Pace) {
+    /// read again. Returns whether it had to wait for a receiver.
+    pub(crate) async fn flush(&mut self, unflushed: Unflushed, pace: Pace) -> bool {
         let Unflushed { mut outboxes, expects_answer } = unflushed;
         let is_small = self.last_input_len <= SMALL_READ;
         if is_small {
@@ -141,12 +141,14 @@ impl Connection {
         let now = Instant::now();
         outboxes.retain(|outbox| outbox.flush(now, pace == Pace::ByReceivers));
         polling::note_batch(now, expects_answer && is_small);
-        if !outboxes.is_empty() {
+        let is_paced = !outboxes.is_empty();
+        if is_paced {
             self.outbox.budget().count_pacing();
             self.wait_for_room(&mut outboxes).await;
         } else if !is_small {
             tokio::task::yield_now().await;
         }
+        is_paced
     }
 
     fn wait_for_room(&mut self, receivers: &mut Vec<Arc<Outbox>>) -> impl Future<Output = ()> {
@@ -168,11 +170,16 @@ impl Connection {
     }
 
     /// Awaits `work` without reading. Fails if the connection ends first.
-    pub(crate) async fn during<T>(&mut self, work: impl Future<Output = T>) -> Result<T, CloseReason> {
+    pub(crate) async fn during<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, CloseReason> {
         let mut work = pin!(work);
         poll_fn(|cx| match (work.as_mut().poll(cx), self.poll_output(cx, None).0.ending) {
             (Poll::Ready(done), _) => Poll::Ready(Ok(done)),
-            (_, Some(ending)) if ending.reason != CloseReason::WriteError => Poll::Ready(Err(ending.reason)),
+            (_, Some(ending)) if ending.reason != CloseReason::WriteError => {
+                Poll::Ready(Err(ending.reason))
+            }
             _ => Poll::Pending,
         })
         .await
@@ -180,7 +187,9 @@ impl Connection {
 
     /// Waits until everything queued has been written or thrown away.
     pub(crate) fn drained(&mut self) -> impl Future<Output = ()> {
-        poll_fn(|cx| if self.poll_output(cx, None).0.is_drained { Poll::Ready(()) } else { Poll::Pending })
+        poll_fn(|cx| {
+            if self.poll_output(cx, None).0.is_drained { Poll::Ready(()) } else { Poll::Pending }
+        })
     }
 
     /// Writes what it can and arms the timer. Also returns whether `deadline` has passed.

@@ -30,11 +30,13 @@ pub(crate) struct Listener {
 impl Listener {
     /// Binds, and registers with the runtime that the caller has entered.
     pub(crate) fn bind(host: &str, port: u16) -> io::Result<Self> {
-        let mut addresses: Vec<_> = (host.trim_matches(['[', ']']), port).to_socket_addrs()?.collect();
+        let mut addresses: Vec<_> =
+            (host.trim_matches(['[', ']']), port).to_socket_addrs()?.collect();
         addresses.sort_by_key(SocketAddr::is_ipv6);
         let address = *addresses.first().ok_or(io::ErrorKind::AddrNotAvailable)?;
         // As with nats-server, 0.0.0.0 means IPv6 too on a machine that has it.
-        let dual_stack = address.ip().is_unspecified().then(|| Socket::new(Domain::IPV6, Type::STREAM, None));
+        let dual_stack =
+            address.ip().is_unspecified().then(|| Socket::new(Domain::IPV6, Type::STREAM, None));
         let (socket, bind_to) = match dual_stack {
             Some(Ok(socket)) => {
                 socket.set_only_v6(false)?;

@@ -213,7 +213,7 @@ impl Outbox {
     pub(super) fn flush(self: &Arc<Self>, now: Instant, will_wait: bool) -> bool {
         let mut state = self.state.lock();
         if state.progress.is_none() {
-            self.write(&mut state, &mut Context::from_waker(Waker::noop()), now);
+            _ = self.write(&mut state, &mut Context::from_waker(Waker::noop()), now);
             if state.progress.is_some() || (state.pending() > 0 && state.writer.is_some()) {
                 state.wake_owner();
             }
@@ -279,7 +279,12 @@ impl Outbox {
 
     /// Writes with the lock released, so that other threads can go on appending. If one is already
     /// writing this returns `Pending`, and that thread sees to what it leaves behind.
-    fn write(&self, state: &mut MutexGuard<'_, State>, cx: &mut Context<'_>, now: Instant) -> Poll<()> {
+    fn write(
+        &self,
+        state: &mut MutexGuard<'_, State>,
+        cx: &mut Context<'_>,
+        now: Instant,
+    ) -> Poll<()> {
         if state.pending() == 0 && state.progress.is_none() {
             return Poll::Ready(());
         }

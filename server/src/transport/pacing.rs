@@ -41,7 +41,13 @@ impl Progress {
     }
 
     /// Notes that the socket took `written` bytes, leaving `backlog`.
-    pub(super) fn record(&mut self, now: Instant, written: usize, backlog: usize, limits: OutputLimits) {
+    pub(super) fn record(
+        &mut self,
+        now: Instant,
+        written: usize,
+        backlog: usize,
+        limits: OutputLimits,
+    ) {
         if written > 0 {
             let share = written as f64 / backlog.max(limits.high_water()).max(written) as f64;
             let earned = limits.write_deadline.mul_f64(share).min(MAX_SAVED);

@@ -36,7 +36,8 @@ impl Rhythm {
             true => (self.trust + 1).min(2 * TRUST_NEEDED),
             false => self.trust.saturating_sub(TRUST_NEEDED / 2),
         };
-        self.batches_expected = if is_request { 2 } else { self.batches_expected.saturating_sub(1) };
+        self.batches_expected =
+            if is_request { 2 } else { self.batches_expected.saturating_sub(1) };
     }
 
     fn is_worth_polling(&self, now: Instant) -> bool {

@@ -111,7 +111,8 @@ impl<N: Default> Staging<N> {
     ///
     /// `last` goes last, so that a PONG in it cannot overtake the publishes it vouches for.
     pub(crate) fn commit(&mut self, last: Option<&Arc<Outbox>>, touched: &mut Vec<Arc<Outbox>>) {
-        let is_last = |stage: &mut Stage<N>| last.is_some_and(|last| Arc::ptr_eq(&stage.outbox, last));
+        let is_last =
+            |stage: &mut Stage<N>| last.is_some_and(|last| Arc::ptr_eq(&stage.outbox, last));
         let last = self.stages.iter_mut().position(is_last).map(|at| self.stages.remove(at));
         for Stage { outbox, frames, traffic, .. } in self.stages.drain(..).chain(last) {
             if frames.len() == 0 {

@@ -54,8 +54,11 @@ impl Workers {
     }
 
     /// Moves `socket` to the next thread in turn, and runs `session` on it there.
-    pub(crate) fn serve<F>(&self, socket: TcpStream, session: impl FnOnce(TcpStream) -> F + Send + 'static)
-    where
+    pub(crate) fn serve<F>(
+        &self,
+        socket: TcpStream,
+        session: impl FnOnce(TcpStream) -> F + Send + 'static,
+    ) where
         F: Future<Output = ()> + Send + 'static,
     {
         // Sessions yield once per batch. tokio's own budget would cut a wide flush short.
@@ -90,7 +93,9 @@ pub(crate) fn start_thread(name: &str, stop: CancellationToken) -> io::Result<Ha
 async fn release_memory_when_idle() {
     loop {
         tokio::time::sleep(IDLE).await;
-        if polling::last_batch().is_none_or(|last| last.elapsed() >= IDLE) && frames::release_pool() > WORTH_RETURNING {
+        if polling::last_batch().is_none_or(|last| last.elapsed() >= IDLE)
+            && frames::release_pool() > WORTH_RETURNING
+        {
             super::return_free_memory();
         }
     }
