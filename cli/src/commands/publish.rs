@@ -84,7 +84,7 @@ pub(super) async fn run(args: Args, target: Target) -> anyhow::Result<()> {
             units::grouped(client.in_doubt())
         );
     } else if sent.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
-        return sent.context(format!("published {messages}"));
+        return sent.context(format!("stopped after {messages}"));
     }
     sent?;
     if !args.quiet {

@@ -94,6 +94,9 @@ pub(crate) enum ClientError {
     StillDisconnected(Duration),
     #[error("the server refused: {0}")]
     Refused(String),
+    /// Like `Refused`, but the fault may lie with a single message.
+    #[error("the server refused: {0}")]
+    MessageRefused(String),
     #[error("the server broke the protocol: {0}")]
     Protocol(#[from] ParseError),
     #[error("no responders on \"{0}\"")]

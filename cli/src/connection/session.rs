@@ -17,6 +17,10 @@ const PASSING_ERRORS: [&str; 5] = [
     "maximum connections",
 ];
 
+/// An `-ERR` that starts like one of these may have been caused by one message.
+const MESSAGE_ERRORS: [&str; 3] =
+    ["permissions violation for publish", "maximum control line", "maximum payload"];
+
 #[derive(Default)]
 pub(super) struct Session {
     pub(super) info: Info,
@@ -119,7 +123,12 @@ impl Session {
             }
             Control::Err(text) => {
                 let text = Inert::line(text).to_string();
-                if !PASSING_ERRORS.iter().any(|start| text.to_lowercase().starts_with(start)) {
+                let lower_case = text.to_lowercase();
+                let is_among =
+                    |errors: &[&str]| errors.iter().any(|start| lower_case.starts_with(start));
+                if is_among(&MESSAGE_ERRORS) {
+                    return Err(ClientError::MessageRefused(text));
+                } else if !is_among(&PASSING_ERRORS) {
                     return Err(ClientError::Refused(text));
                 }
                 self.parting_words = Some(text);

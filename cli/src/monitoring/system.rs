@@ -46,7 +46,7 @@ impl System {
         system.send(&system.local_id(), "VARZ", json!({}))?;
         match system.requester.reply(system.deadline).await {
             Ok(Some(_)) => Ok(system),
-            Ok(None) | Err(ClientError::NoResponders(_) | ClientError::Refused(_)) => {
+            Ok(None) | Err(ClientError::NoResponders(_) | ClientError::MessageRefused(_)) => {
                 bail!(ACCESS_NEEDED)
             }
             Err(error) => Err(error.into()),

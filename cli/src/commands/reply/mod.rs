@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use midge_proto::{HeadersBuf, Message, Subject};
 
-use crate::connection::{Client, Target};
+use crate::connection::{Client, ClientError, Target};
 use crate::interrupt::Interrupt;
 use crate::message::{self, ComposeArgs, HeaderTemplate, OwnedMessage, Variables};
 use crate::terminal::{Inert, status};
@@ -127,7 +127,17 @@ struct Service {
 
 impl Service {
     fn next_request(&mut self) -> anyhow::Result<Option<Request>> {
-        while let Some(message) = self.client.next_message()? {
+        loop {
+            let message = match self.client.next_message() {
+                Ok(Some(message)) => message,
+                Ok(None) => return Ok(None),
+                // Senders choose the reply subject, and must not be able to end the service by it.
+                Err(ClientError::MessageRefused(reason)) if self.received > 0 => {
+                    status!("A reply was refused: {reason}");
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
+            };
             self.received += 1;
             if !self.is_quiet {
                 let remark = if message.reply.is_none() { " without a reply subject" } else { "" };
@@ -138,7 +148,6 @@ impl Service {
                 return Ok(Some(Request { number, reply, message: message.into() }));
             }
         }
-        Ok(None)
     }
 
     /// One request's failure must not end the service: its sender is told instead.
