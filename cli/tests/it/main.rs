@@ -1,0 +1,13 @@
+//! End-to-end tests of the `midge` binary.
+//!
+//! They run against a midge node in this process, or against the program that the environment
+//! variable `NATS_SERVER_BIN` names.
+
+#![cfg(unix)]
+
+mod connecting;
+mod failover;
+mod harness;
+mod inspecting;
+mod pub_sub;
+mod request_reply;
