@@ -104,7 +104,7 @@ impl Logger {
 impl Subscriber for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         let settings = self.settings.load();
-        metadata.is_event()
+        !metadata.is_span()
             && match *metadata.level() {
                 Level::TRACE => settings.trace,
                 Level::DEBUG => settings.debug,
@@ -198,6 +198,7 @@ mod tests {
         // With a second subscriber, tracing asks each one rather than the calling thread's only.
         let _other = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
         tracing::subscriber::with_default(logger.clone(), || {
+            assert!(tracing::enabled!(Level::TRACE) && !tracing::enabled!(Level::DEBUG));
             log_all(1);
             logger.configure(&Logging { debug: true, trace: false, ..settings.clone() });
             log_all(2);
