@@ -23,6 +23,8 @@ mod auth;
 mod broker;
 #[allow(dead_code, unused_imports)]
 mod client;
+#[allow(dead_code, unused_imports)]
+mod cluster;
 pub mod config;
 pub mod logging;
 mod node;

@@ -61,6 +61,14 @@ impl Scratch {
     }
 }
 
+/// Makes the queue choices of this thread repeatable.
+#[cfg(test)]
+pub(crate) fn seed_queue_choice(seed: u64) {
+    let mut scratch = Scratch::new();
+    scratch.work.rng = rand::SeedableRng::seed_from_u64(seed);
+    SCRATCH.set(Some(scratch));
+}
+
 enum Access<'a> {
     Unlocked,
     Read(RwLockReadGuard<'a, Tables>),

@@ -30,6 +30,8 @@ use rand::distr::{Alphanumeric, SampleString};
 
 pub(crate) use barrier::Barrier;
 pub(crate) use batch::Batch;
+#[cfg(test)]
+pub(crate) use batch::seed_queue_choice;
 pub(crate) use client::{Client, Closed, Profile, Rights};
 pub(crate) use delivery::{Arrival, Publisher};
 pub(crate) use inspect::SubscriptionView;

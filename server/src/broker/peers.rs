@@ -8,8 +8,9 @@ use hashbrown::HashTable;
 use midge_proto::{Filter, Subject, Word};
 use midge_sublist::Key;
 
+use super::subscriptions::Editor;
 use super::tables::{AccountId, Peer, RemoteInterest, RouteId, Tables, widen};
-use super::{Batch, Broker, ChangeKind, Route};
+use super::{Batch, Broker, Change, ChangeKind, Route};
 use crate::auth::Permissions;
 
 /// A listed subscription uses up as much of a batch as this many bytes of output.
@@ -59,8 +60,40 @@ impl Broker {
     }
 
     /// Sets what may cross routes: `import` as the publish side, `export` as the subscribe side.
+    /// Peers are told of the interest that this newly allows or forbids.
     pub(crate) fn set_route_permissions(&self, permissions: Option<Arc<Permissions>>) {
-        self.tables.write().route_permissions = permissions;
+        self.run(|batch| {
+            let mut editor = batch.edit();
+            editor.announce_forbidden_by(permissions.as_deref(), ChangeKind::Removed);
+            let old = mem::replace(&mut editor.tables.route_permissions, permissions);
+            editor.announce_forbidden_by(old.as_deref(), ChangeKind::Added);
+        });
+    }
+}
+
+impl Editor<'_> {
+    /// Adds or removes, member by member, the interest that the permissions in force allow and
+    /// `other` does not.
+    fn announce_forbidden_by(&mut self, other: Option<&Permissions>, kind: ChangeKind) {
+        let Some(other) = other else { return };
+        for (id, account) in (0..).map(AccountId).zip(&self.tables.accounts) {
+            for set in account.local.sets().filter(|set| !other.may_import(set.filter)) {
+                for (index, sink) in set.members.iter().enumerate() {
+                    let Some(change) = self.tables.change(kind, id, set, sink) else { break };
+                    let members = if kind == ChangeKind::Removed {
+                        change.members - index
+                    } else {
+                        index + 1
+                    };
+                    for (_, Peer { route, .. }) in &self.tables.peers {
+                        route.dialect.announce(
+                            &Change { members, ..change },
+                            &mut self.staging.to(&route.outbox).0,
+                        );
+                    }
+                }
+            }
+        }
     }
 }
 

@@ -1,7 +1,6 @@
 //! The data behind the broker's lock.
 
 use std::collections::HashMap;
-use std::hash::RandomState;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -35,6 +34,13 @@ pub(crate) struct RouteId(pub(super) u32);
 
 pub(super) type Sid = Word<SmallVec<[u8; 16]>>;
 
+#[cfg(not(test))]
+type TextHasher = std::hash::RandomState;
+
+/// The order of a hash table shows in queue choices, which a simulation must be able to replay.
+#[cfg(test)]
+type TextHasher = std::hash::BuildHasherDefault<std::hash::DefaultHasher>;
+
 pub(super) struct Tables {
     pub accounts: Vec<Account>,
     account_ids: HashMap<Box<[u8]>, AccountId>,
@@ -42,7 +48,7 @@ pub(super) struct Tables {
     pub subscribers: hashbrown::HashMap<u64, Subscriber>,
     pub peers: Slab<Peer>,
     /// For the indexes inside `subscribers` and `peers`, whose keys are outsiders' text.
-    pub hasher: RandomState,
+    pub hasher: TextHasher,
     pub route_permissions: Option<Arc<Permissions>>,
     pub has_configured_services: bool,
 }
@@ -143,7 +149,7 @@ impl Tables {
             account_ids: HashMap::new(),
             subscribers: hashbrown::HashMap::new(),
             peers: Slab::new(),
-            hasher: RandomState::new(),
+            hasher: TextHasher::default(),
             route_permissions: None,
             has_configured_services: false,
         };

@@ -10,6 +10,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
+use super::peering::{self, Peering};
 use super::{Addresses, Load, ReloadError, startup};
 use crate::client::{Hub, Settings};
 use crate::config::Options;
@@ -24,6 +25,8 @@ pub(super) struct Core {
     /// Held for the whole of a reload, so that two cannot interleave.
     pub load: Mutex<Option<Load>>,
     pub hub: Arc<Hub>,
+    /// Absent if the node has no route listener.
+    pub peering: Option<Arc<Peering>>,
     pub workers: Workers,
     /// The thread for everything that is not a message: membership, monitoring, timers.
     pub control: Handle,
@@ -48,10 +51,14 @@ impl Core {
         options.validate()?;
         self.options.borrow().check_reload(&options)?;
         let settings = Settings::new(options.clone())?;
+        let route_settings = peering::settings(&options, &self.hub, self.addresses)?;
 
         // Nothing below can fail.
         self.hub.broker.budget().set_limit(startup::max_total_pending(&options));
         self.hub.broker.configure(&options);
+        if let Some((peering, settings)) = self.peering.as_ref().zip(route_settings) {
+            peering.reload(settings);
+        }
         self.hub.reconfigure(settings).await;
         self.options.send_replace(options);
         Ok(())
@@ -76,13 +83,19 @@ impl Core {
 
         info!("Initiating Shutdown...");
         self.hub.close_all().await;
+        if let Some(peering) = &self.peering {
+            peering.shut_down().await;
+        }
         info!("Server Exiting..");
         self.stop_threads();
     }
 
     async fn send_clients_away(&self) {
         let options = self.options.borrow().clone();
-        self.hub.update_presence(|presence| presence.is_lame_duck = true);
+        match &self.peering {
+            Some(peering) => peering.enter_lame_duck(),
+            None => self.hub.update_presence(|presence| presence.is_lame_duck = true),
+        }
         sleep(options.lame_duck_grace_period).await;
 
         info!("Closing existing clients");

@@ -8,10 +8,12 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::lifecycle::Core;
+use super::peering::{self, Peering};
 use super::{Addresses, Load, housekeeping};
 use crate::auth::Listener as Kind;
 use crate::broker::Broker;
 use crate::client::{self, Hub, NodeIdentity, PROTOCOL_VERSION, Settings};
+use crate::cluster::Cluster;
 use crate::config::{Address, ConfigError, Options};
 use crate::transport::{self, Budget, Listener, Offload, TlsError, Workers};
 
@@ -57,9 +59,10 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     let websockets =
         options.websocket.as_ref().map(|it| bind(&it.listen, workers.first())).transpose()?;
     let websockets = websockets.map(Listener::leaving_reserve);
+    let routes = options.cluster.as_ref().map(|it| bind(&it.listen, &control)).transpose()?;
     let addresses = Addresses {
         client: clients.address(),
-        cluster: None,
+        cluster: routes.as_ref().map(Listener::address),
         monitor: None,
         websocket: websockets.as_ref().map(Listener::address),
     };
@@ -70,7 +73,18 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     info!("  Name: {}", hub.node.name);
     info!("  ID:   {}", hub.node.id);
 
-    hub.opened.cancel();
+    let peering =
+        peering::settings(&options, &hub, addresses)?.zip(routes).map(|(settings, listener)| {
+            let broker = hub.broker.clone();
+            Peering::new(
+                Cluster::start(settings, listener, broker, &workers, &control, offload.clone()),
+                hub.clone(),
+            )
+        });
+    match &peering {
+        Some(peering) => drop(control.spawn(peering.clone().follow())),
+        None => hub.opened.cancel(),
+    }
 
     let mut acceptors = Vec::new();
     if let (Some(listener), Some(websocket)) = (websockets, &options.websocket) {
@@ -103,6 +117,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         stopped,
         addresses,
         hub: hub.clone(),
+        peering,
         workers,
         control,
     });

@@ -1,0 +1,182 @@
+//! The dialect of gnatsd 1.x.
+//!
+//! Every subscription is announced by itself, under the sid `RSID:<cid>:<sid>`, or
+//! `QRSID:<cid>:<sid>` for a queue member. A plain message crosses once and is delivered by
+//! subject. A queue message crosses once per group, addressed to the member that its origin chose.
+//! There are no headers and no accounts, so only the global account's traffic crosses.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+use std::{iter, mem};
+
+use midge_proto::{Message, ParseError, RouteOp, Word};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{LineLimit, address_len};
+use crate::broker::{Arrival, Batch, Change, ChangeKind, Crossing, Dialect, Relay, RouteId};
+use crate::config::GLOBAL_ACCOUNT;
+use crate::transport::Output;
+
+const PLAIN_PREFIX: &[u8] = b"RSID:";
+const QUEUE_PREFIX: &[u8] = b"QRSID:";
+
+/// A departed member's group is remembered for between one and two of these.
+const GENERATION: Duration = Duration::from_secs(30);
+
+/// A generation also ends at this size, so that churn cannot use up memory.
+const GENERATION_SIZE: usize = 1 << 17;
+
+pub struct Gnatsd {
+    members: Mutex<Members>,
+    limit: LineLimit,
+}
+
+/// The group behind each `QRSID` that the peer may still use. A message names only the member,
+/// which may have left while the message was on its way.
+#[derive(Default)]
+struct Members {
+    present: HashMap<Word, Word>,
+    /// The current generation, and the one before.
+    departed: [HashMap<Word, Word>; 2],
+    generation_start: Option<Instant>,
+}
+
+impl Gnatsd {
+    pub(super) fn new(limit: LineLimit) -> Self {
+        Self { members: Mutex::default(), limit }
+    }
+
+    #[inline(always)]
+    pub(super) fn apply(
+        &self,
+        op: &RouteOp<'_>,
+        route: RouteId,
+        batch: &mut Batch<'_>,
+    ) -> Result<(), ParseError> {
+        match *op {
+            RouteOp::Msg { sid, ref message } => {
+                match sid.into_bytes().strip_prefix(QUEUE_PREFIX) {
+                    None => batch.receive(arrival(true, iter::empty()), message),
+                    Some(member) => self.receive_for_member(sid, member, message, batch),
+                }
+            }
+            RouteOp::Sub { subject, queue, sid } => {
+                // A malformed filter matches nothing, and is no reason to drop everybody's route.
+                if let Ok(filter) = subject.into_filter() {
+                    batch.add_peer_subscription(route, filter, queue, sid);
+                }
+            }
+            RouteOp::Unsub { sid } => batch.remove_peer_subscription(route, sid),
+            _ => return Err(ParseError::UnknownOperation),
+        }
+        Ok(())
+    }
+
+    /// Delivers to the member named, else to another of its group. An unknown one is dropped.
+    #[inline(never)]
+    fn receive_for_member(
+        &self,
+        qrsid: Word<&[u8]>,
+        member: &[u8],
+        message: &Message<'_>,
+        batch: &mut Batch<'_>,
+    ) {
+        let Some((client, sid)) = parse_member(member) else { return };
+        if !batch.receive_for_member(client, sid, message) {
+            let group = self.members.lock().group_of(&qrsid.to_storage()).cloned();
+            if let Some(group) = group {
+                batch.receive(arrival(false, iter::once(group.borrowed())), message);
+            }
+        }
+    }
+
+    pub(super) fn age(&self, now: Instant) {
+        let mut members = self.members.lock();
+        if now >= *members.generation_start.get_or_insert(now) + GENERATION {
+            members.start_generation();
+        }
+    }
+}
+
+impl Dialect for Gnatsd {
+    fn announce(&self, change: &Change<'_>, out: &mut Output<'_>) {
+        let Change { kind, account, filter, queue, subscriber, .. } = *change;
+        let Some((client, sid)) = subscriber.filter(|_| is_global(account)) else { return };
+        let prefix = if queue.is_some() { QUEUE_PREFIX } else { PLAIN_PREFIX };
+        let mut text = SmallVec::<[u8; 64]>::new();
+        for part in [prefix, itoa::Buffer::new().format(client).as_bytes(), b":", sid.as_bytes()] {
+            text.extend_from_slice(part);
+        }
+        let Ok(sid) = Word::new(&text[..]) else { return };
+        let subject = filter.as_subject();
+        let len =
+            subject.as_bytes().len() + queue.map_or(0, |it| it.into_bytes().len()) + text.len();
+        if !self.limit.allows(subject.as_bytes(), len) {
+            return;
+        }
+        match kind {
+            ChangeKind::Added | ChangeKind::Listed { .. } => {
+                if let Some(queue) = queue {
+                    self.members.lock().present.insert(sid.to_storage(), queue.to_storage());
+                }
+                out.frame(&RouteOp::Sub { subject, queue, sid });
+            }
+            ChangeKind::Removed => {
+                if queue.is_some() {
+                    self.members.lock().depart(&sid.to_storage());
+                }
+                out.frame(&RouteOp::Unsub { sid });
+            }
+        }
+    }
+
+    fn forward(&self, crossing: &Crossing<'_>, out: &mut Output<'_>) {
+        let (message, used) = (*crossing.message, address_len(crossing.message));
+        let members = crossing.picks.iter().filter_map(|pick| pick.sid);
+        for sid in crossing.plain_sid.into_iter().chain(members) {
+            if self.limit.allows(message.subject.as_bytes(), used + sid.as_bytes().len()) {
+                out.message(&RouteOp::Msg { sid, message }, message.payload.len());
+            }
+        }
+    }
+
+    fn relay(&self) -> Relay {
+        Relay::Uncounted
+    }
+}
+
+impl Members {
+    fn group_of(&self, qrsid: &Word) -> Option<&Word> {
+        iter::once(&self.present).chain(&self.departed).find_map(|groups| groups.get(qrsid))
+    }
+
+    fn depart(&mut self, qrsid: &Word) {
+        if self.departed[0].len() >= GENERATION_SIZE {
+            self.start_generation();
+        }
+        self.departed[0].extend(self.present.remove_entry(qrsid));
+    }
+
+    fn start_generation(&mut self) {
+        self.departed[1] = mem::take(&mut self.departed[0]);
+        self.present.shrink_to(2 * self.present.len());
+        self.generation_start = None;
+    }
+}
+
+fn is_global(account: Word<&[u8]>) -> bool {
+    account.as_bytes() == GLOBAL_ACCOUNT.as_bytes()
+}
+
+#[inline(always)]
+fn arrival<G>(is_for_plain: bool, groups: G) -> Arrival<'static, G> {
+    Arrival { account: GLOBAL_ACCOUNT.as_bytes(), is_for_plain, groups, hops: 1 }
+}
+
+/// Reads `<cid>:<sid>`. The client chose the sid, so that may contain `:` itself.
+fn parse_member(text: &[u8]) -> Option<(u64, Word<&[u8]>)> {
+    let colon = text.iter().position(|&byte| byte == b':')?;
+    let client = str::from_utf8(&text[..colon]).ok()?.parse().ok()?;
+    Some((client, Word::new(&text[colon + 1..]).ok()?))
+}

@@ -1,0 +1,208 @@
+//! The cluster's I/O: the listener, name look-ups, dialling, the clock, and a task per connection.
+//!
+//! Nothing is decided here.
+
+use std::io;
+use std::net::SocketAddr;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::sync::mpsc;
+use tokio::time::{sleep_until, timeout};
+use tokio_util::task::TaskTracker;
+
+use super::membership::{Dial, Event};
+use super::mesh::{Errand, Mesh};
+use super::peer::Endpoint;
+use super::session::Session;
+use crate::auth::is_route_authorized;
+use crate::transport::{
+    self, CloseReason, Connection, Established, HandshakeError, Listener, Offload, Pace, Workers,
+};
+
+/// Long enough for one lost SYN to be sent again.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How long a parting `-ERR` may take to get out.
+const PARTING_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Driver {
+    pub mesh: Arc<Mesh>,
+    pub workers: Workers,
+    pub offload: Offload,
+    /// The connections that are past their TLS handshake, which a shutdown waits for.
+    pub sessions: TaskTracker,
+}
+
+impl Driver {
+    /// Runs until it is dropped.
+    pub async fn run(self, mut listener: Listener, errands: mpsc::UnboundedReceiver<Errand>) {
+        let accept = async {
+            loop {
+                let (socket, address) = listener.accept().await;
+                self.serve(socket, address, None);
+            }
+        };
+        tokio::select! {
+            () = accept => {}
+            () = self.run_errands(errands) => {}
+        }
+    }
+
+    async fn run_errands(&self, mut errands: mpsc::UnboundedReceiver<Errand>) {
+        let mut tick_at: Option<Instant> = None;
+        loop {
+            tokio::select! {
+                errand = errands.recv() => match errand {
+                    Some(Errand::Resolve(endpoint)) => drop(tokio::spawn(self.clone().resolve(endpoint))),
+                    Some(Errand::Dial(dial)) => drop(tokio::spawn(self.clone().dial(dial))),
+                    Some(Errand::TickAt(at)) => tick_at = Some(at),
+                    None => return,
+                },
+                () = sleep_until(tick_at.unwrap_or_else(Instant::now).into()), if tick_at.is_some() => {
+                    tick_at = None;
+                    self.report(Event::Tick);
+                }
+            }
+        }
+    }
+
+    async fn resolve(self, endpoint: Endpoint) {
+        let addresses = match lookup_host((endpoint.host.as_str(), endpoint.port)).await {
+            Ok(addresses) => addresses.collect(),
+            Err(error) => {
+                self.complain(format_args!("No route to {endpoint}: {error}"));
+                Vec::new()
+            }
+        };
+        self.report(Event::Resolved { endpoint, addresses });
+    }
+
+    async fn dial(self, dial: Dial) {
+        let address = dial.address;
+        let attempt = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await;
+        match attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
+            Ok(socket) => {
+                transport::tune(&socket);
+                self.serve(socket, address, Some(dial));
+            }
+            Err(error) => {
+                self.complain(format_args!("No route to {address}: {error}"));
+                let was_refused = error.kind() == io::ErrorKind::ConnectionRefused;
+                self.report(Event::DialEnded { address, was_refused });
+            }
+        }
+    }
+
+    /// Gives the connection a task of its own, on one of the I/O threads.
+    fn serve(&self, socket: TcpStream, address: SocketAddr, dial: Option<Dial>) {
+        let ending = dial.as_ref().map(|_| DialEnding { mesh: self.mesh.clone(), address });
+        let driver = self.clone();
+        self.workers.serve(socket, move |socket| async move {
+            match driver.secure(socket, dial.as_ref()).await {
+                Ok(established) => {
+                    driver
+                        .sessions
+                        .track_future(driver.converse(established, address, dial, ending))
+                        .await;
+                }
+                Err(error) if dial.is_some() => {
+                    driver.complain(format_args!("No route to {address}: {error}"))
+                }
+                Err(error) => {
+                    driver.complain(format_args!("Refused a route from {}: {error}", address.ip()))
+                }
+            }
+        });
+    }
+
+    /// Unlike on the client port, TLS starts at the first byte.
+    async fn secure(
+        &self,
+        socket: TcpStream,
+        dial: Option<&Dial>,
+    ) -> Result<Established, HandshakeError> {
+        let settings = self.mesh.profile().settings.clone();
+        match (&settings.tls, dial) {
+            (None, _) => Ok(Established::plain(socket)),
+            (Some(tls), None) => tls.accept(socket, &self.offload).await,
+            (Some(tls), Some(dial)) => {
+                tls.connect(socket, settings.certificate_host(dial), &self.offload).await
+            }
+        }
+    }
+
+    async fn converse(
+        &self,
+        established: Established,
+        address: SocketAddr,
+        dial: Option<Dial>,
+        ending: Option<DialEnding>,
+    ) {
+        let link = self.mesh.open_link(Instant::now(), address, dial);
+        let mut connection = Connection::new(established.stream, link.outbox.clone());
+        let mut session = Session::start(Instant::now(), self.mesh.clone(), link);
+        // Even after a panic the route must be removed, or it would block its successor for ever.
+        let pumping = AssertUnwindSafe(self.pump(&mut session, &mut connection)).catch_unwind();
+        let reason = pumping.await.unwrap_or(CloseReason::Panic);
+        drop(ending);
+        session.end(Instant::now(), reason).await;
+        let write_deadline = self.mesh.profile().settings.limits.write_deadline;
+        let patience =
+            if reason == CloseReason::Shutdown { write_deadline } else { PARTING_TIMEOUT };
+        connection.close(reason, patience).await;
+    }
+
+    /// Feeds the session until the connection ends.
+    async fn pump(&self, session: &mut Session, connection: &mut Connection) -> CloseReason {
+        loop {
+            if let Some((connect, expected)) = session.unchecked_login() {
+                match connection.during(is_route_authorized(expected, connect, &self.offload)).await
+                {
+                    Ok(is_authorized) => session.login_checked(Instant::now(), is_authorized),
+                    Err(reason) => return reason,
+                }
+            }
+            while session.is_busy() {
+                session.wake(Instant::now());
+                tokio::task::yield_now().await;
+            }
+            match connection.next(session.deadline()).await {
+                transport::Event::Input(input) => {
+                    let (consumed, unflushed) = session.read(Instant::now(), &input);
+                    connection.consumed(input, consumed);
+                    connection.flush(unflushed, Pace::Never).await;
+                }
+                transport::Event::Timer | transport::Event::Notified => {
+                    session.wake(Instant::now())
+                }
+                transport::Event::Closed(reason) => return reason,
+            }
+        }
+    }
+
+    fn report(&self, event: Event) {
+        self.mesh.report(Instant::now(), event);
+    }
+
+    fn complain(&self, complaint: std::fmt::Arguments<'_>) {
+        self.mesh.complaints.warn(Instant::now(), complaint);
+    }
+}
+
+/// Tells membership that a dialled connection is over, however it ends.
+struct DialEnding {
+    mesh: Arc<Mesh>,
+    address: SocketAddr,
+}
+
+impl Drop for DialEnding {
+    fn drop(&mut self) {
+        self.mesh
+            .report(Instant::now(), Event::DialEnded { address: self.address, was_refused: false });
+    }
+}

@@ -1,0 +1,113 @@
+//! Routes: the full mesh of connections between the nodes of a cluster.
+//!
+//! | Part | Its job |
+//! |---|---|
+//! | `membership`, `handshake`, `liveness` | Decide whom to dial, which connection to keep and when a peer is gone |
+//! | `dialect` | Translates interest and messages between the broker and the wire |
+//! | `session`, `mesh` | Apply those to one connection, and to all of them |
+//! | `driver` | Owns the sockets and the clock |
+//!
+//! Only the driver does I/O, so the simulation runs everything else as it is.
+
+mod complaints;
+mod dialect;
+mod driver;
+mod handshake;
+mod hangup;
+mod link;
+mod liveness;
+mod membership;
+mod mesh;
+mod peer;
+mod profile;
+mod session;
+#[cfg(test)]
+mod simulation;
+mod view;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+use tokio_util::task::TaskTracker;
+
+use self::driver::Driver;
+use self::mesh::Mesh;
+pub(crate) use self::mesh::Outlook;
+pub(crate) use self::peer::{ClientUrls, DialectKind};
+pub(crate) use self::profile::Settings;
+pub(crate) use self::view::{RouteTotals, RouteView};
+use crate::broker::Broker;
+use crate::config::Address;
+use crate::transport::{Listener, Offload, Workers};
+
+/// This node's part in a cluster.
+pub(crate) struct Cluster {
+    mesh: Arc<Mesh>,
+    driver: AbortHandle,
+    sessions: TaskTracker,
+}
+
+impl Cluster {
+    /// Starts accepting and dialling routes on `control`. Their sessions run on `workers`.
+    pub fn start(
+        settings: Settings,
+        listener: Listener,
+        broker: Arc<Broker>,
+        workers: &Workers,
+        control: &Handle,
+        offload: Offload,
+    ) -> Self {
+        let address = Address::new(&settings.cluster.listen.host, listener.address().port());
+        tracing::info!("Listening for route connections on {address}");
+        let (mesh, errands) = Mesh::new(Instant::now(), broker, settings, rand::random());
+        let sessions = TaskTracker::new();
+        let driver = Driver {
+            mesh: mesh.clone(),
+            workers: workers.clone(),
+            offload,
+            sessions: sessions.clone(),
+        };
+        let driver = control.spawn(driver.run(listener, errands)).abort_handle();
+        Self { mesh, driver, sessions }
+    }
+
+    /// Follows what clients need to know of the cluster.
+    pub fn outlook(&self) -> watch::Receiver<Outlook> {
+        self.mesh.outlook.subscribe()
+    }
+
+    /// Where this node's clients could connect instead.
+    pub fn client_urls(&self) -> ClientUrls {
+        self.mesh.profile().client_urls(&self.mesh.outlook.borrow().peer_urls)
+    }
+
+    /// Applies new routes, credentials, certificates, permissions and advertised addresses.
+    pub fn reload(&self, settings: Settings) {
+        self.mesh.configure(Instant::now(), Arc::new(settings));
+    }
+
+    /// Tells the peers to stop sending clients here. Routes carry on.
+    pub fn enter_lame_duck(&self) {
+        self.mesh.enter_lame_duck();
+    }
+
+    /// Closes the listener, and every route once it has been sent what is queued for it.
+    pub async fn shut_down(&self) {
+        self.driver.abort();
+        self.mesh.stop();
+        self.sessions.close();
+        self.sessions.wait().await;
+    }
+
+    /// One entry for each peer.
+    pub fn routes(&self) -> Vec<RouteView> {
+        self.mesh.routes()
+    }
+
+    pub fn totals(&self) -> RouteTotals {
+        self.mesh.totals()
+    }
+}

@@ -1,0 +1,166 @@
+//! Who is at the far end of a route, as its first INFO describes it.
+//!
+//! Later INFOs never change this: gnatsd may follow up with the INFO of its client port.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use midge_proto::Info;
+use url::{Host, Url};
+
+use crate::config::Address;
+
+/// A node's identity, which is new at every start.
+pub type ServerId = Arc<str>;
+
+/// A language for interest and messages. The values are those of INFO's `route_dialects`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DialectKind {
+    /// `SUB`, `UNSUB` and `MSG`, as gnatsd 1.x speaks them.
+    Gnatsd = 1,
+    /// `RS+`, `RS-`, `RMSG` and `HMSG`, as nats-server 2.x speaks them.
+    Nats = 2,
+}
+
+impl DialectKind {
+    /// Whether the node that sent `info` speaks this dialect. Only midge lists several.
+    fn is_spoken_by(self, info: &Info) -> bool {
+        let native = if info.proto >= 2 { Self::Nats } else { Self::Gnatsd };
+        self == native || info.route_dialects.contains(&(self as u8))
+    }
+}
+
+impl fmt::Display for DialectKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Gnatsd => "gnatsd",
+            Self::Nats => "nats",
+        })
+    }
+}
+
+/// The dialects that a node speaks, best first.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Repertoire(Vec<DialectKind>);
+
+impl Repertoire {
+    pub fn of(info: &Info) -> Self {
+        let all = [DialectKind::Nats, DialectKind::Gnatsd];
+        Self(all.into_iter().filter(|dialect| dialect.is_spoken_by(info)).collect())
+    }
+
+    /// The dialect of a route between the two nodes, if they can have one.
+    pub fn shared_with(&self, other: &Self) -> Option<DialectKind> {
+        self.0.iter().copied().find(|dialect| other.0.contains(dialect))
+    }
+}
+
+/// A route listener's host and port. The host may be a name for several addresses.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Endpoint {
+    /// Without brackets, if it is an IPv6 address.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Endpoint {
+    /// Where the `ip` field of an INFO says to dial.
+    pub fn advertised_in(info: &Info) -> Option<Self> {
+        let url = Url::parse(info.ip.as_deref()?).ok()?;
+        let host = match url.host()? {
+            Host::Ipv6(address) => address.to_string(),
+            other => other.to_string(),
+        };
+        Some(Self { host, port: url.port()? })
+    }
+
+    /// The form that the `ip` field takes.
+    pub fn to_url(&self) -> String {
+        format!("nats-route://{self}/")
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_canonical().to_string(), port: address.port() }
+    }
+}
+
+impl From<&Address> for Endpoint {
+    fn from(address: &Address) -> Self {
+        Self { host: address.host.clone(), port: address.port }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+/// The `host:port` of client listeners.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ClientUrls {
+    /// For clients on TCP, with or without TLS.
+    pub tcp: Vec<String>,
+    /// For clients on WebSocket.
+    pub websocket: Vec<String>,
+}
+
+/// Another node.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub id: ServerId,
+    /// Its configured name, else its id.
+    pub name: String,
+    pub repertoire: Repertoire,
+    /// midge nodes agree on which of two connections to keep, and mark passed-on messages.
+    pub is_midge: bool,
+    pub takes_headers: bool,
+    pub wants_login: bool,
+    /// Where others can dial it.
+    pub endpoint: Endpoint,
+    pub urls: ClientUrls,
+    /// The JSON of the INFO that tells other nodes of it.
+    pub introduction: Vec<u8>,
+}
+
+impl Peer {
+    /// `source` is the far address of the connection that brought `info`.
+    pub fn new(info: &Info, source: IpAddr) -> Self {
+        let endpoint = Endpoint::advertised_in(info)
+            .unwrap_or_else(|| SocketAddr::new(source, info.port).into());
+        let name = if info.server_name.is_empty() { &info.server_id } else { &info.server_name };
+        // nats-server checks the cluster name in gossip too, and hangs up on the messenger.
+        let introduction = Info {
+            ip: Some(endpoint.to_url()),
+            nonce: None,
+            cluster: None,
+            cluster_dynamic: false,
+            import: None,
+            export: None,
+            ..info.clone()
+        };
+        Self {
+            id: info.server_id.as_str().into(),
+            name: name.clone(),
+            repertoire: Repertoire::of(info),
+            is_midge: info.midge_version.is_some(),
+            takes_headers: info.headers,
+            wants_login: info.auth_required,
+            endpoint,
+            urls: ClientUrls {
+                tcp: info.connect_urls.clone(),
+                websocket: info.ws_connect_urls.clone(),
+            },
+            introduction: serde_json::to_vec(&introduction).expect("plain fields always serialise"),
+        }
+    }
+
+    /// Whether `self` looks like `other` after a restart.
+    pub fn succeeds(&self, other: &Self) -> bool {
+        self.endpoint == other.endpoint || self.name == other.name
+    }
+}

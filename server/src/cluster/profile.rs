@@ -1,0 +1,179 @@
+//! This node as its peers see it, and the settings that its routes run under.
+
+use std::sync::Arc;
+
+use midge_proto::{Connect, Info, SubjectRules};
+
+use super::membership::{ClusterName, Dial, Source};
+use super::peer::{ClientUrls, DialectKind, Endpoint, Repertoire};
+use crate::config::{self, Credentials, Options, Rule, Rules};
+use crate::transport::{OutputLimits, RouteTls, TlsError};
+
+/// What the options say about routes. A reload replaces it whole.
+pub struct Settings {
+    pub(super) cluster: config::Cluster,
+    pub(super) tls: Option<RouteTls>,
+    pub(super) limits: OutputLimits,
+    /// The route INFO, but for the fields that [`Profile`] adds.
+    info: Info,
+}
+
+impl Settings {
+    /// `node` has the INFO fields that clients and peers share, and `port` is the bound route port.
+    pub fn new(
+        options: &Options,
+        cluster: &config::Cluster,
+        node: &Info,
+        port: u16,
+        urls: ClientUrls,
+    ) -> Result<Self, TlsError> {
+        let listener = Endpoint { port, ..(&cluster.listen).into() };
+        let advertised = cluster.advertise.as_ref().map(Endpoint::from).map(|endpoint| Endpoint {
+            port: if endpoint.port == 0 { port } else { endpoint.port },
+            ..endpoint
+        });
+        let ip = advertised.as_ref().map(Endpoint::to_url);
+        let Endpoint { host, port } = advertised.unwrap_or(listener);
+        let urls = if cluster.no_advertise { ClientUrls::default() } else { urls };
+        let (proto, dialects) = match cluster.dialect {
+            config::Dialect::Auto => (2, &[DialectKind::Gnatsd, DialectKind::Nats][..]),
+            config::Dialect::Gnatsd => (1, &[DialectKind::Gnatsd][..]),
+        };
+        // Pooling, compression and leaf node fields are left out, so peers use none of them.
+        let info = Info {
+            server_id: node.server_id.clone(),
+            server_name: node.server_name.clone(),
+            version: node.version.clone(),
+            midge_version: Some(env!("CARGO_PKG_VERSION").into()),
+            go: node.go.clone(),
+            proto,
+            route_dialects: dialects.iter().map(|&dialect| dialect as u8).collect(),
+            host,
+            port,
+            ip,
+            headers: options.headers && cluster.dialect == config::Dialect::Auto,
+            max_payload: options.max_payload,
+            auth_required: cluster.credentials.is_some(),
+            tls_required: cluster.tls.is_some(),
+            tls_verify: cluster.tls.is_some(),
+            connect_urls: urls.tcp,
+            ws_connect_urls: urls.websocket,
+            import: subject_rules(&cluster.permissions.import),
+            export: subject_rules(&cluster.permissions.export),
+            ..Info::default()
+        };
+        let write_deadline = cluster.write_deadline.unwrap_or(options.write_deadline);
+        let limits = OutputLimits { max_pending: options.max_pending, write_deadline };
+        Ok(Self { cluster: cluster.clone(), tls: RouteTls::new(cluster)?, limits, info })
+    }
+
+    pub(super) fn server_id(&self) -> &str {
+        &self.info.server_id
+    }
+
+    pub(super) fn repertoire(&self) -> Repertoire {
+        Repertoire::of(&self.info)
+    }
+
+    pub(super) fn endpoints(&self) -> Vec<Endpoint> {
+        self.cluster.routes.iter().map(|route| (&route.address).into()).collect()
+    }
+
+    /// gnatsd has no cluster names.
+    pub(super) fn uses_names(&self) -> bool {
+        self.cluster.dialect != config::Dialect::Gnatsd
+    }
+
+    /// The host that a dialled peer's certificate must be for. Gossip mostly gives bare addresses,
+    /// so like nats-server we then expect the first host name among the configured routes.
+    pub(super) fn certificate_host<'a>(&'a self, dial: &'a Dial) -> &'a str {
+        let is_name = |host: &&str| host.parse::<std::net::IpAddr>().is_err();
+        let dialled = dial.endpoint.host.as_str();
+        if dial.source == Source::Configured || is_name(&dialled) {
+            return dialled;
+        }
+        self.cluster
+            .routes
+            .iter()
+            .map(|route| route.address.host.as_str())
+            .find(is_name)
+            .unwrap_or(dialled)
+    }
+
+    /// A configured route presents the credentials in its URL, and any other the cluster's own.
+    fn credentials_for(&self, dial: &Dial) -> Option<&Credentials> {
+        let own = self.cluster.credentials.as_ref();
+        match dial.source {
+            Source::Discovered { wants_login } => own.filter(|_| wants_login),
+            Source::Configured => {
+                let mut routes = self.cluster.routes.iter();
+                routes.find(|route| dial.endpoint == (&route.address).into())?.credentials.as_ref()
+            }
+        }
+    }
+}
+
+/// The settings, and what has happened to the node since it started.
+#[derive(Clone)]
+pub struct Profile {
+    pub settings: Arc<Settings>,
+    pub name: ClusterName,
+    pub is_leaving: bool,
+}
+
+impl Profile {
+    /// The greeting, which is sent again whenever it changes.
+    pub fn info(&self) -> Info {
+        let (cluster, cluster_dynamic) = self.name_fields();
+        Info { cluster, cluster_dynamic, ldm: self.is_leaving, ..self.settings.info.clone() }
+    }
+
+    pub fn connect(&self, dial: &Dial) -> Connect {
+        let (cluster, cluster_dynamic) = self.name_fields();
+        let credentials = self.settings.credentials_for(dial);
+        let info = &self.settings.info;
+        Connect {
+            echo: Some(true),
+            verbose: Some(false),
+            pedantic: Some(false),
+            headers: Some(info.headers),
+            tls_required: info.tls_required,
+            // gnatsd takes an INFO with any other id for gossip.
+            name: Some(info.server_id.clone()),
+            user: credentials.map(|credentials| credentials.user.clone()),
+            pass: credentials.map(|credentials| credentials.password.clone()),
+            cluster,
+            cluster_dynamic,
+            ..Connect::default()
+        }
+    }
+
+    /// What clients are offered: the peers' listeners, and this node's unless it is leaving.
+    pub fn client_urls(&self, peers: &ClientUrls) -> ClientUrls {
+        let Settings { info, cluster, .. } = &*self.settings;
+        let merge = |own: &[String], peers: &[String]| {
+            let own = if self.is_leaving { &[] } else { own };
+            own.iter().chain(peers.iter().filter(|url| !own.contains(url))).cloned().collect()
+        };
+        if cluster.no_advertise {
+            return ClientUrls::default();
+        }
+        ClientUrls {
+            tcp: merge(&info.connect_urls, &peers.tcp),
+            websocket: merge(&info.ws_connect_urls, &peers.websocket),
+        }
+    }
+
+    fn name_fields(&self) -> (Option<String>, bool) {
+        let name = Some(&self.name).filter(|_| self.settings.uses_names());
+        (name.map(|name| name.text.clone()), name.is_some_and(|name| name.is_dynamic))
+    }
+}
+
+fn subject_rules(rules: &Rules) -> Option<SubjectRules> {
+    let texts = |rules: &[Rule]| {
+        rules.iter().map(|rule| String::from_utf8_lossy(rule.subject.as_bytes()).into()).collect()
+    };
+    (*rules != Rules::default())
+        .then(|| SubjectRules { allow: texts(&rules.allow), deny: texts(&rules.deny) })
+}

@@ -1,0 +1,286 @@
+//! One connection between two nodes, from its first byte to its end.
+//!
+//! A session owns no socket and reads no clock: it is given input and the time, and writes to its
+//! link's outbox. This file takes it through the handshake; [`OpenRoute`] does the rest.
+
+mod open;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use midge_proto::{Connect, Control, Info, Parser, ProtocolError, Route, RouteOp};
+
+use self::open::OpenRoute;
+use super::handshake::{Handshake, Progress};
+use super::hangup::Hangup;
+use super::link::Link;
+use super::membership::{ClusterName, Event, LinkId};
+use super::mesh::Mesh;
+use super::peer::{DialectKind, Peer};
+use super::profile::Profile;
+use crate::config::Credentials;
+use crate::transport::{CloseReason, Consumed, Unflushed};
+
+/// How long a peer has for its INFO, and a midge peer for its choice.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// No message is in order before the handshake ends; a small one still gets the fitting error.
+const MAX_EARLY_PAYLOAD: usize = 4096;
+
+pub struct Session {
+    context: Context,
+    parser: Parser<Route>,
+    phase: Phase,
+    /// The CONNECT of a peer that dialled. It is checked again if a reload changes the password.
+    login: Option<Box<Connect>>,
+    is_login_unchecked: bool,
+}
+
+/// What every phase works with.
+struct Context {
+    mesh: Arc<Mesh>,
+    link: Arc<Link>,
+    /// The profile that the peer was last told of.
+    profile: Arc<Profile>,
+}
+
+enum Phase {
+    Greeting {
+        handshake: Handshake,
+        deadline: Instant,
+    },
+    /// The peer decides whether this connection is the route, and says so by using it.
+    Offered {
+        greeting: Greeting,
+        deadline: Instant,
+    },
+    Open(Box<OpenRoute>),
+}
+
+/// What a peer's first INFO settles.
+#[derive(Clone)]
+struct Greeting {
+    info: Arc<Info>,
+    peer: Arc<Peer>,
+    dialect: DialectKind,
+}
+
+impl Session {
+    /// Greets the peer, without waiting to learn its dialect: both kinds accept this greeting.
+    pub fn start(now: Instant, mesh: Arc<Mesh>, link: Arc<Link>) -> Self {
+        let profile = mesh.profile();
+        if let Some(dial) = &link.dial {
+            link.send(&profile.connect(dial));
+        }
+        link.send(&profile.info());
+
+        let did_dial = link.dial.is_some();
+        let patience =
+            if did_dial { GREETING_TIMEOUT } else { profile.settings.cluster.auth_timeout };
+        let phase =
+            Phase::Greeting { handshake: Handshake::new(did_dial), deadline: now + patience };
+        let mut parser = Parser::default();
+        parser.limits.max_payload = MAX_EARLY_PAYLOAD;
+        Self {
+            context: Context { mesh, link, profile },
+            parser,
+            phase,
+            login: None,
+            is_login_unchecked: false,
+        }
+    }
+
+    /// Acts on some of `input`, which starts at a frame boundary.
+    pub fn read(&mut self, now: Instant, input: &Bytes) -> (Consumed, Unflushed) {
+        let mut unflushed = Unflushed::default();
+        let outcome = match &mut self.phase {
+            Phase::Open(route) => {
+                route.read(now, &self.context, &mut self.parser, input, &mut unflushed)
+            }
+            Phase::Greeting { .. } | Phase::Offered { .. } => self.read_greeting(now, input),
+        };
+        let consumed = outcome.unwrap_or_else(|why| {
+            self.context.link.hang_up(why);
+            Consumed::All { used: input.len(), next_frame_len: None }
+        });
+        (consumed, unflushed)
+    }
+
+    /// Credentials to check before reading on, and those to check them against.
+    pub fn unchecked_login(&self) -> Option<(&Connect, Option<&Credentials>)> {
+        let login = self.login.as_deref().filter(|_| self.is_login_unchecked)?;
+        Some((login, self.context.profile.settings.cluster.credentials.as_ref()))
+    }
+
+    pub fn login_checked(&mut self, now: Instant, is_authorized: bool) {
+        self.is_login_unchecked = false;
+        if !is_authorized {
+            self.context.link.hang_up(ProtocolError::AuthorizationViolation.into());
+        } else if let (Phase::Greeting { deadline, .. }, Some(login)) =
+            (&mut self.phase, &self.login)
+        {
+            *deadline = now + GREETING_TIMEOUT;
+            self.context.report_name(now, login.cluster.as_deref(), login.cluster_dynamic);
+        }
+    }
+
+    /// When [`Session::wake`] is next due.
+    pub fn deadline(&self) -> Instant {
+        match &self.phase {
+            Phase::Greeting { deadline, .. } | Phase::Offered { deadline, .. } => *deadline,
+            Phase::Open(route) => route.deadline(),
+        }
+    }
+
+    /// Does whatever is due. Called at the deadline, and when the outbox was notified.
+    pub fn wake(&mut self, now: Instant) {
+        self.follow_profile();
+        match &mut self.phase {
+            Phase::Open(route) => route.wake(now, &self.context),
+            Phase::Greeting { handshake, deadline } if now >= *deadline => {
+                self.context.link.hang_up(handshake.timed_out());
+            }
+            Phase::Offered { deadline, .. } if now >= *deadline => {
+                self.context.link.hang_up(Hangup::NoGreeting);
+            }
+            Phase::Greeting { .. } | Phase::Offered { .. } => {}
+        }
+    }
+
+    /// Whether there is more interest to send right now. Call [`Session::wake`] instead of reading.
+    pub fn is_busy(&self) -> bool {
+        matches!(&self.phase, Phase::Open(route) if route.can_send_snapshot())
+    }
+
+    /// Logs the end of the connection, and removes all traces of it.
+    pub async fn end(self, now: Instant, reason: CloseReason) {
+        let Context { mesh, link, .. } = &self.context;
+        self.log_end(now, link.hang_up(Hangup::Transport(reason)));
+        mesh.close_link(now, link, reason);
+        if let Some(admission) = link.admission.get() {
+            mesh.broker.remove_route(admission.route_id).await;
+        }
+    }
+
+    /// Takes one operation of the handshake.
+    fn read_greeting(&mut self, now: Instant, input: &[u8]) -> Result<Consumed, Hangup> {
+        let Some((op, used)) = self.parser.parse(input)? else {
+            return Ok(Consumed::All { used: 0, next_frame_len: self.parser.frame_len() });
+        };
+        match (&mut self.phase, op) {
+            (Phase::Greeting { handshake, .. }, op) => match handshake.step(op)? {
+                Progress::Login(login) => {
+                    (self.login, self.is_login_unchecked) = (Some(login), true)
+                }
+                Progress::Greeted(info) => self.greeted(now, info.into())?,
+                Progress::Pinged => self.context.link.send(&Control::Pong),
+                Progress::Nothing => {}
+            },
+            (_, RouteOp::Control(Control::Err(text))) => return Err(Hangup::from_peer_error(text)),
+            (Phase::Offered { greeting, .. }, _) => {
+                let greeting = greeting.clone();
+                if !self.open_if_admitted(now, Event::Chosen(self.context.link.id), &greeting) {
+                    return Err(Hangup::Duplicate);
+                }
+                // That operation is the open route's first.
+                return Ok(Consumed::Part { used: 0 });
+            }
+            (Phase::Open(_), _) => unreachable!("an open route reads for itself"),
+        }
+        Ok(Consumed::Part { used })
+    }
+
+    fn greeted(&mut self, now: Instant, info: Arc<Info>) -> Result<(), Hangup> {
+        let Context { link, profile, .. } = &self.context;
+        let peer = Arc::new(Peer::new(&info, link.address.ip()));
+        let dialect = profile
+            .settings
+            .repertoire()
+            .shared_with(&peer.repertoire)
+            .ok_or(Hangup::NoCommonDialect)?;
+        if dialect == DialectKind::Nats {
+            self.context.report_name(now, info.cluster.as_deref(), info.cluster_dynamic);
+        }
+        let event = Event::Greeted { link: link.id, peer: peer.clone(), dial: link.dial.clone() };
+        let greeting = Greeting { info, peer, dialect };
+        if !link.is_hung_up() && !self.open_if_admitted(now, event, &greeting) {
+            self.phase = Phase::Offered { greeting, deadline: now + GREETING_TIMEOUT };
+        }
+        Ok(())
+    }
+
+    fn open_if_admitted(&mut self, now: Instant, event: Event, greeting: &Greeting) -> bool {
+        let is_admitted = self.context.report(now, event) == Some(self.context.link.id);
+        if is_admitted {
+            self.parser = Parser::default();
+            self.phase = Phase::Open(Box::new(OpenRoute::new(now, &self.context, greeting)));
+            self.wake(now);
+        }
+        is_admitted
+    }
+
+    /// Applies a reload, a new cluster name or lame duck mode. Until the route is open the peer
+    /// must be sent nothing but the greeting, so the change waits till then.
+    fn follow_profile(&mut self) {
+        let Context { mesh, link, profile: told } = &mut self.context;
+        let current = mesh.profile();
+        if !matches!(self.phase, Phase::Open(_)) || Arc::ptr_eq(told, &current) {
+            return;
+        }
+        let info = current.info();
+        if info != told.info() {
+            link.send(&info);
+        }
+        link.outbox.set_limits(current.settings.limits);
+        self.is_login_unchecked |=
+            current.settings.cluster.credentials != told.settings.cluster.credentials;
+        *told = current;
+    }
+
+    fn log_end(&self, now: Instant, why: &Hangup) {
+        let Context { mesh, link, .. } = &self.context;
+        let was_working = matches!(&self.phase, Phase::Open(route) if route.is_synced());
+        let discarded = link.outbox.ending().map_or(0, |ending| ending.discarded);
+        match (why, &link.dial) {
+            (Hangup::Transport(reason), _) if reason.is_slow_consumer() => {
+                tracing::warn!("{link} - Route closed: {why}, with {discarded} bytes pending");
+            }
+            _ if was_working => tracing::info!("{link} - Route closed: {why}"),
+            _ if why.is_routine() || self.is_quiet_end(why) => {
+                tracing::debug!("{link} - Closed: {why}")
+            }
+            (_, Some(dial)) => {
+                mesh.complaints.warn(now, format_args!("No route to {}: {why}", dial.endpoint))
+            }
+            (_, None) => {
+                mesh.complaints
+                    .warn(now, format_args!("Refused a route from {}: {why}", link.address.ip()));
+            }
+        }
+    }
+
+    /// Port probes hang up before they greet, and peers that drop a duplicate just after.
+    fn is_quiet_end(&self, why: &Hangup) -> bool {
+        let is_unanswered_dial =
+            self.context.link.dial.is_some() && matches!(self.phase, Phase::Greeting { .. });
+        match why {
+            Hangup::Transport(reason) => *reason == CloseReason::Shutdown || !is_unanswered_dial,
+            _ => false,
+        }
+    }
+}
+
+impl Context {
+    fn report(&self, now: Instant, event: Event) -> Option<LinkId> {
+        self.mesh.report(now, event)
+    }
+
+    fn report_name(&self, now: Instant, name: Option<&str>, is_dynamic: bool) {
+        if let Some(name) = ClusterName::from_wire(name, is_dynamic)
+            && self.profile.settings.uses_names()
+        {
+            self.report(now, Event::Named { link: self.link.id, name });
+        }
+    }
+}

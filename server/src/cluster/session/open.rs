@@ -1,0 +1,267 @@
+//! A route at work: interest and messages in, and the snapshot and pings out.
+//!
+//! Outgoing messages and changes of interest do not come through here. The broker writes them to
+//! the outbox itself, on the thread of the client that caused them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use midge_proto::{Control, Info, Parser, ProtocolError, RouteOp, SubjectRules};
+
+use super::{Context, Greeting};
+use crate::broker::{Batch, Route, RouteId, SnapshotCursor};
+use crate::cluster::dialect::Translator;
+use crate::cluster::hangup::Hangup;
+use crate::cluster::link::Admission;
+use crate::cluster::liveness::{Health, Liveness};
+use crate::cluster::membership::{Event, Rumour};
+use crate::cluster::peer::{DialectKind, Peer};
+use crate::transport::{Condition, Consumed, Traffic, Unflushed};
+
+/// How soon a snapshot that has filled the socket looks for room again.
+const SNAPSHOT_PAUSE: Duration = Duration::from_millis(1);
+
+pub struct OpenRoute {
+    peer: Arc<Peer>,
+    dialect: DialectKind,
+    translator: Translator,
+    route: Arc<Route>,
+    route_id: RouteId,
+    /// The interest that the peer accepts, as it last said.
+    peer_export: Option<SubjectRules>,
+    /// Present while existing interest is being sent. PINGs and PONGs wait for its end, so that a
+    /// PONG tells either side that the other has all there is.
+    snapshot: Option<SnapshotCursor>,
+    owed_pongs: usize,
+    liveness: Liveness,
+    /// The time of the next ping, or of the snapshot's next try.
+    wake_at: Instant,
+    /// When the oldest unanswered PING left.
+    pinged_at: Option<Instant>,
+    is_synced: bool,
+}
+
+/// How far a batch got through its input.
+#[derive(Default)]
+struct Reading {
+    used: usize,
+    received: Traffic,
+    was_active: bool,
+}
+
+/// Why a batch ended.
+enum Stop<'a> {
+    OutOfInput,
+    Full,
+    /// These involve membership, whose lock is never taken under the broker's.
+    Control(Control<'a>),
+}
+
+impl OpenRoute {
+    pub(super) fn new(now: Instant, context: &Context, greeting: &Greeting) -> Self {
+        let Greeting { info, peer, dialect } = greeting.clone();
+        let translator = Translator::new(dialect, &peer);
+        let route = Arc::new(Route::new(context.link.outbox.clone(), translator.outbound()));
+        let route_id = context.mesh.broker.add_route(route.clone());
+        let admission = Admission { peer: peer.clone(), dialect, route: route.clone(), route_id };
+        context.link.admission.get_or_init(|| admission);
+        if info.ldm {
+            context.report(now, Event::Leaving(context.link.id));
+        }
+        Self {
+            peer,
+            dialect,
+            translator,
+            route,
+            route_id,
+            peer_export: info.export.clone(),
+            snapshot: Some(SnapshotCursor::default()),
+            owed_pongs: 0,
+            liveness: Liveness::default(),
+            wake_at: now,
+            pinged_at: None,
+            is_synced: false,
+        }
+    }
+
+    pub(super) fn is_synced(&self) -> bool {
+        self.is_synced
+    }
+
+    pub(super) fn read(
+        &mut self,
+        now: Instant,
+        context: &Context,
+        parser: &mut Parser<midge_proto::Route>,
+        input: &Bytes,
+        unflushed: &mut Unflushed,
+    ) -> Result<Consumed, Hangup> {
+        self.liveness.heard();
+        self.set_silent(now, context, false);
+
+        let mut reading = Reading::default();
+        let mut batch = context.mesh.broker.batch(input.clone(), Some(&context.link.outbox));
+        let stop = self.run_batch(&mut batch, parser, input, &mut reading);
+        *unflushed = batch.finish();
+        context.link.received.add(reading.received);
+        if reading.was_active {
+            context.link.timing.lock().last_activity = now;
+        }
+
+        let used = reading.used;
+        match stop? {
+            Stop::OutOfInput => {
+                return Ok(Consumed::All { used, next_frame_len: parser.frame_len() });
+            }
+            Stop::Full => {}
+            Stop::Control(Control::Pong) => self.ponged(now, context),
+            Stop::Control(Control::Info(json)) => self.informed(now, context, &Info::parse(json)?),
+            Stop::Control(Control::Err(text)) => return Err(Hangup::from_peer_error(text)),
+            Stop::Control(_) => {}
+        }
+        Ok(Consumed::Part { used })
+    }
+
+    /// The path of every routed message.
+    fn run_batch<'a>(
+        &mut self,
+        batch: &mut Batch<'_>,
+        parser: &mut Parser<midge_proto::Route>,
+        input: &'a [u8],
+        reading: &mut Reading,
+    ) -> Result<Stop<'a>, Hangup> {
+        while !batch.is_full() {
+            let Some((op, len)) = parser.parse(&input[reading.used..])? else {
+                return Ok(Stop::OutOfInput);
+            };
+            reading.used += len;
+            match &op {
+                RouteOp::Rmsg { message, .. } | RouteOp::Msg { message, .. } => {
+                    reading.received.count(message.size());
+                    if message.reply.is_some() {
+                        batch.expect_answer();
+                    }
+                }
+                RouteOp::Control(Control::Ping) => {
+                    match self.snapshot {
+                        Some(_) => self.owed_pongs += 1,
+                        None => batch.reply(&Control::Pong),
+                    }
+                    continue;
+                }
+                RouteOp::Control(control) => return Ok(Stop::Control(*control)),
+                _ => {}
+            }
+            reading.was_active = true;
+            self.translator.apply(&op, self.route_id, batch)?;
+        }
+        Ok(Stop::Full)
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        self.wake_at
+    }
+
+    /// The snapshot goes out no faster than the peer takes it, so its size is not bound by
+    /// `max_pending`.
+    pub(super) fn can_send_snapshot(&self) -> bool {
+        self.snapshot.is_some() && self.route.outbox.condition() == Condition::Clear
+    }
+
+    pub(super) fn wake(&mut self, now: Instant, context: &Context) {
+        if self.can_send_snapshot() {
+            self.continue_snapshot(now, context);
+        }
+        if self.snapshot.is_some() {
+            self.wake_at = now + SNAPSHOT_PAUSE;
+        } else if now >= self.wake_at {
+            self.check_health(now, context);
+        } else if self.route.barrier.wants_ping() {
+            self.ping(now);
+        }
+    }
+
+    fn continue_snapshot(&mut self, now: Instant, context: &Context) {
+        let Some(cursor) = &mut self.snapshot else { return };
+        if context.mesh.broker.run(|batch| batch.send_snapshot(self.route_id, cursor)) {
+            (self.snapshot, self.wake_at) = (None, now);
+            (0..std::mem::take(&mut self.owed_pongs))
+                .for_each(|_| context.link.send(&Control::Pong));
+        }
+    }
+
+    fn check_health(&mut self, now: Instant, context: &Context) {
+        let settings = &context.profile.settings.cluster;
+        self.wake_at = now + settings.ping_interval;
+        self.translator.age(now);
+        match self.liveness.tick(settings.ping_max) {
+            Health::Dead => _ = context.link.hang_up(ProtocolError::StaleConnection.into()),
+            health => {
+                self.set_silent(now, context, health == Health::Silent);
+                self.ping(now);
+            }
+        }
+    }
+
+    fn set_silent(&mut self, now: Instant, context: &Context, is_silent: bool) {
+        if self.route.is_silent.load(SeqCst) != is_silent {
+            self.route.is_silent.store(is_silent, SeqCst);
+            let link = &context.link;
+            if is_silent {
+                tracing::warn!("{link} - The peer is silent; queue work goes elsewhere");
+            } else {
+                tracing::info!("{link} - The peer is answering again");
+            }
+            context.report(now, Event::Silence { link: link.id, is_silent });
+        }
+    }
+
+    fn ping(&mut self, now: Instant) {
+        if self.route.barrier.unanswered_pings() == 0 {
+            self.pinged_at = Some(now);
+        }
+        self.route.ping();
+    }
+
+    fn ponged(&mut self, now: Instant, context: &Context) {
+        self.route.barrier.note_pong();
+        if let Some(pinged_at) = self.pinged_at.take() {
+            context.link.timing.lock().rtt = Some(now.saturating_duration_since(pinged_at));
+        }
+        if !std::mem::replace(&mut self.is_synced, true) {
+            tracing::info!(
+                "{} - Route connection created ({} dialect)",
+                context.link,
+                self.dialect
+            );
+            context.report(now, Event::Synced(context.link.id));
+        }
+        if self.snapshot.is_none() && self.route.barrier.wants_ping() {
+            self.ping(now);
+        }
+    }
+
+    /// A later INFO is gossip if it is about another node, and otherwise an update.
+    fn informed(&mut self, now: Instant, context: &Context, info: &Info) {
+        let link = context.link.id;
+        if *info.server_id != *self.peer.id {
+            if !info.server_id.is_empty() {
+                context.report(now, Event::Gossip { link, rumour: Rumour::from_info(info) });
+            }
+        } else if info.client_id.is_none() {
+            if self.dialect == DialectKind::Nats {
+                context.report_name(now, info.cluster.as_deref(), info.cluster_dynamic);
+            }
+            if info.ldm {
+                context.report(now, Event::Leaving(link));
+            }
+            if info.export != self.peer_export {
+                // The peer discarded the interest that its former rules forbade.
+                self.peer_export.clone_from(&info.export);
+                self.snapshot = Some(SnapshotCursor::default());
+            }
+        }
+    }
+}

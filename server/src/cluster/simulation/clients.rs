@@ -1,0 +1,180 @@
+//! One client on each node, and a model of what they may and must receive.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use midge_proto::{Filter, Message, Parser, Server, ServerOp, Subject, Word};
+use rand::RngExt;
+use rand::seq::{IndexedRandom, IteratorRandom};
+
+use super::network::{Host, Tap, address_of};
+use super::world::World;
+use crate::broker::{AccountId, Broker, Client};
+use crate::transport::{Outbox, OutputLimits};
+
+pub const SUBJECTS: [&str; 3] = ["a.x", "a.y", "b.x"];
+const FILTERS: [&str; 5] = ["a.x", "b.x", "a.*", "*.x", ">"];
+const QUEUES: [Option<&str>; 4] = [None, None, Some("red"), Some("blue")];
+
+const CLIENT_ID: u64 = 1;
+
+/// A filter and a queue.
+pub type Interest = (String, Option<String>);
+
+#[derive(Default)]
+pub struct Clients {
+    connections: BTreeMap<Host, Arc<Client>>,
+    /// Every subscription ever made; its index is its sid.
+    subscriptions: Vec<Subscription>,
+    /// The publisher and subject of every message; its index is its payload.
+    messages: Vec<(Host, &'static str)>,
+    deliveries: BTreeSet<(usize, Receiver)>,
+    /// By subscription and publisher, the latest message.
+    latest: BTreeMap<(usize, Host), usize>,
+    received: Tap,
+}
+
+struct Subscription {
+    host: Host,
+    filter: &'static str,
+    queue: Option<&'static str>,
+    is_live: bool,
+}
+
+/// Somebody who may get a message once at most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Receiver {
+    Plain { sid: usize },
+    Group(&'static str),
+}
+
+impl Subscription {
+    fn matches(&self, subject: &str) -> bool {
+        Filter::parse(self.filter).unwrap().matches(Subject::parse(subject).unwrap())
+    }
+
+    fn receiver(&self, sid: usize) -> Receiver {
+        self.queue.map_or(Receiver::Plain { sid }, Receiver::Group)
+    }
+}
+
+fn broker(world: &World, host: Host) -> &Broker {
+    &world.nodes[host].as_ref().unwrap().mesh.broker
+}
+
+impl Clients {
+    pub fn connect(&mut self, world: &World, host: Host) {
+        let limits =
+            OutputLimits { max_pending: usize::MAX, write_deadline: Duration::from_secs(10) };
+        let outbox = Outbox::new(broker(world, host).budget().clone(), limits);
+        outbox.attach(self.received.writer(host));
+        self.connections
+            .insert(host, Arc::new(Client::new(CLIENT_ID, outbox, address_of(host), false)));
+    }
+
+    pub fn lose(&mut self, host: Host) {
+        self.subscriptions
+            .iter_mut()
+            .filter(|it| it.host == host)
+            .for_each(|it| it.is_live = false);
+    }
+
+    pub fn subscribe(&mut self, world: &mut World, host: Host) {
+        let filter = *FILTERS.choose(&mut world.rng).unwrap();
+        let queue = QUEUES[world.rng.random_range(0..QUEUES.len())];
+        let sid = self.subscriptions.len().to_string();
+        self.subscriptions.push(Subscription { host, filter, queue, is_live: true });
+        let words = (
+            Subject::parse(filter).unwrap(),
+            queue.map(|it| Word::parse(it).unwrap()),
+            Word::parse(&sid).unwrap(),
+        );
+        let owner = (AccountId::GLOBAL, &self.connections[&host]);
+        broker(world, host).run(|batch| batch.subscribe(owner, words, None, None)).unwrap();
+        world.settle(host);
+    }
+
+    pub fn unsubscribe(&mut self, world: &mut World, host: Host) {
+        let own = self
+            .subscriptions
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, it)| it.is_live && it.host == host);
+        let Some((sid, subscription)) = own.choose(&mut world.rng) else { return };
+        subscription.is_live = false;
+        let sid = sid.to_string();
+        broker(world, host)
+            .run(|batch| batch.unsubscribe(CLIENT_ID, Word::parse(&sid).unwrap(), None));
+        world.settle(host);
+    }
+
+    /// Returns the message's number.
+    pub fn publish(&mut self, world: &mut World, host: Host, subject: &'static str) -> usize {
+        let number = self.messages.len();
+        self.messages.push((host, subject));
+        let payload = number.to_string();
+        broker(world, host).publish(
+            AccountId::GLOBAL,
+            Message::new(Subject::parse(subject).unwrap(), payload.as_bytes()),
+        );
+        world.settle(host);
+        number
+    }
+
+    /// Checks what has arrived: only what matches, nothing twice, and plain messages in order.
+    /// Returns the number of deliveries so far.
+    pub fn check_arrivals(&mut self) -> usize {
+        let number = |text: &[u8]| str::from_utf8(text).unwrap().parse::<usize>().unwrap();
+        for (host, bytes) in self.received.take() {
+            let mut rest = &bytes[..];
+            while let Some((op, len)) = Parser::<Server>::default().parse(rest).unwrap() {
+                let ServerOp::Msg { sid, message } = op else { panic!("a client got {op:?}") };
+                self.arrived(host, number(sid.as_bytes()), number(message.payload));
+                rest = &rest[len..];
+            }
+            assert!(rest.is_empty());
+        }
+        self.deliveries.len()
+    }
+
+    fn arrived(&mut self, host: Host, sid: usize, message: usize) {
+        let (subscription, (publisher, subject)) =
+            (&self.subscriptions[sid], self.messages[message]);
+        assert!(
+            subscription.host == host && subscription.matches(subject),
+            "message {message} went astray"
+        );
+        let receiver = subscription.receiver(sid);
+        assert!(
+            self.deliveries.insert((message, receiver)),
+            "{receiver:?} got message {message} twice"
+        );
+        if subscription.queue.is_none() {
+            let before = self.latest.insert((sid, publisher), message);
+            assert!(before < Some(message), "message {message} came after {before:?}");
+        }
+    }
+
+    /// Checks that `message` reached every live subscription or its group.
+    pub fn check_complete(&self, message: usize) {
+        let (_, subject) = self.messages[message];
+        for (sid, subscription) in self.subscriptions.iter().enumerate() {
+            let receiver = subscription.receiver(sid);
+            let is_due = subscription.is_live && subscription.matches(subject);
+            assert!(
+                !is_due || self.deliveries.contains(&(message, receiver)),
+                "{receiver:?} missed message {message}"
+            );
+        }
+    }
+
+    /// The number of live subscriptions on `host` of each kind.
+    pub fn interest_on(&self, host: Host) -> BTreeMap<Interest, u32> {
+        let mut counts = BTreeMap::new();
+        for it in self.subscriptions.iter().filter(|it| it.is_live && it.host == host) {
+            *counts.entry((it.filter.into(), it.queue.map(String::from))).or_default() += 1;
+        }
+        counts
+    }
+}

@@ -1,0 +1,303 @@
+//! The simulation's stand-in for the driver: it runs errands and feeds sessions, in simulated time.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hasher};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use midge_proto::Info;
+use rand::RngExt;
+use rand::rngs::SmallRng;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::network::{Host, Network, ROUTE_PORT, Segment, Socket, Tap, address_of, host_at};
+use crate::broker::Broker;
+use crate::cluster::link::Link;
+use crate::cluster::membership::{Dial, Event};
+use crate::cluster::mesh::{Errand, Mesh};
+use crate::cluster::peer::{ClientUrls, Endpoint};
+use crate::cluster::profile::{Profile, Settings};
+use crate::cluster::session::Session;
+use crate::config::{self, Options};
+use crate::transport::{Budget, CloseReason, Consumed};
+
+/// The name that resolves to every running node.
+pub const EVERY_NODE: &str = "nodes.test";
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct World {
+    pub now: Instant,
+    pub rng: SmallRng,
+    pub network: Network,
+    /// By host; `None` while its node is down.
+    pub nodes: Vec<Option<Node>>,
+    /// How many admitted links have ended.
+    pub routes_lost: usize,
+    /// A digest of every byte that crossed the network.
+    pub traffic: DefaultHasher,
+    agenda: BTreeMap<(Instant, u64), Happening>,
+    serial: u64,
+    written: Tap,
+}
+
+pub struct Node {
+    pub id: String,
+    pub mesh: Arc<Mesh>,
+    pub ends: BTreeMap<Socket, End>,
+    errands: UnboundedReceiver<Errand>,
+    profile: Arc<Profile>,
+}
+
+/// One node's side of a connection.
+pub struct End {
+    pub link: Arc<Link>,
+    session: Session,
+    unread: Vec<u8>,
+    wake_at: Option<Instant>,
+}
+
+enum Happening {
+    /// An answer for the node with this id, which may have gone meanwhile.
+    Report(Host, String, Event),
+    Connect(Host, String, Dial),
+    Arrival(Socket),
+    Wake(Socket),
+}
+
+impl World {
+    pub fn new(hosts: usize, max_delay: Duration, rng: SmallRng) -> Self {
+        Self {
+            now: Instant::now(),
+            rng,
+            network: Network::new(max_delay),
+            nodes: (0..hosts).map(|_| None).collect(),
+            routes_lost: 0,
+            traffic: DefaultHasher::new(),
+            agenda: BTreeMap::new(),
+            serial: 0,
+            written: Tap::default(),
+        }
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = (Host, &Node)> {
+        self.nodes.iter().enumerate().filter_map(|(host, node)| Some((host, node.as_ref()?)))
+    }
+
+    pub fn start(&mut self, host: Host, cluster: &config::Cluster) {
+        let id = format!("N{:016X}", self.rng.random::<u64>());
+        let info =
+            Info { server_id: id.clone(), server_name: format!("host{host}"), ..Info::default() };
+        let urls = ClientUrls { tcp: vec![client_url(host)], websocket: Vec::new() };
+        let settings =
+            Settings::new(&Options::default(), cluster, &info, ROUTE_PORT, urls).unwrap();
+        let broker = Arc::new(Broker::new(id.clone(), Budget::new(usize::MAX)));
+        let (mesh, errands) = Mesh::new(self.now, broker, settings, self.rng.random());
+        self.nodes[host] =
+            Some(Node { id, profile: mesh.profile(), mesh, ends: BTreeMap::new(), errands });
+        self.settle(host);
+    }
+
+    /// A killed process has its sockets closed for it; a host that loses power says nothing.
+    pub fn crash(&mut self, host: Host, closes_sockets: bool) {
+        let sockets = self.nodes[host].take().into_iter().flat_map(|node| node.ends.into_keys());
+        sockets.filter(|_| closes_sockets).for_each(|socket| self.send(socket, Segment::Close));
+    }
+
+    /// Ends a connection at one end only, which leaves the other half open.
+    pub fn reset(&mut self, socket: Socket) {
+        self.end(socket, CloseReason::ReadError);
+        self.settle(self.network.host_of(socket));
+    }
+
+    pub fn heal(&mut self) {
+        for socket in self.network.heal() {
+            self.schedule(self.now, Happening::Arrival(socket));
+        }
+    }
+
+    pub fn run_for(&mut self, span: Duration) {
+        let end = self.now + span;
+        while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) {
+            self.now = next.key().0;
+            let host = match next.remove() {
+                Happening::Report(host, id, event) => {
+                    self.node(host, &id).map(|node| node.mesh.report(self.now, event));
+                    host
+                }
+                Happening::Connect(host, id, dial) => self.connect(host, id, dial),
+                Happening::Arrival(socket) => self.arrive(socket),
+                Happening::Wake(socket) => {
+                    self.with_end(socket, |now, end| {
+                        if end.wake_at.take_if(|at| *at == now).is_some() {
+                            end.session.wake(now);
+                        }
+                    });
+                    self.network.host_of(socket)
+                }
+            };
+            self.settle(host);
+        }
+        self.now = end;
+    }
+
+    /// Carries out all that the node on `host` has just set in motion.
+    pub fn settle(&mut self, host: Host) {
+        let Some(node) = &mut self.nodes[host] else { return };
+        let profile = node.mesh.profile();
+        if !Arc::ptr_eq(&std::mem::replace(&mut node.profile, profile), &node.profile) {
+            node.ends.values_mut().for_each(|end| end.session.wake(self.now));
+        }
+        let hung_up = node.ends.iter().filter(|(_, end)| end.link.is_hung_up());
+        let hung_up: Vec<_> = hung_up.map(|(&socket, _)| socket).collect();
+        self.transmit();
+        for socket in hung_up {
+            self.end(socket, CloseReason::PeerClosed);
+            self.send(socket, Segment::Close);
+        }
+        self.transmit();
+        while let Some(node) = &mut self.nodes[host]
+            && let Ok(errand) = node.errands.try_recv()
+        {
+            let (id, soon) = (node.id.clone(), self.now + self.network.delay(&mut self.rng));
+            match errand {
+                Errand::TickAt(at) => self.schedule(at, Happening::Report(host, id, Event::Tick)),
+                Errand::Dial(dial) => self.schedule(soon, Happening::Connect(host, id, dial)),
+                Errand::Resolve(endpoint) => {
+                    let event = Event::Resolved { addresses: self.resolve(&endpoint), endpoint };
+                    self.schedule(soon, Happening::Report(host, id, event));
+                }
+            }
+        }
+    }
+
+    fn resolve(&self, endpoint: &Endpoint) -> Vec<SocketAddr> {
+        match endpoint.host.as_str() {
+            EVERY_NODE => self.running().map(|(host, _)| address_of(host)).collect(),
+            _ => vec![endpoint.to_string().parse().unwrap()],
+        }
+    }
+
+    fn connect(&mut self, host: Host, id: String, dial: Dial) -> Host {
+        let (address, target) = (dial.address, host_at(dial.address));
+        let is_reachable = self.network.can_reach(host, target);
+        if self.node(host, &id).is_some() && is_reachable && self.nodes[target].is_some() {
+            let socket = self.network.connect(host, target);
+            self.open(socket, Some(dial));
+            self.open(socket ^ 1, None);
+        } else {
+            let at = if is_reachable { self.now } else { self.now + CONNECT_TIMEOUT };
+            self.schedule(
+                at,
+                Happening::Report(
+                    host,
+                    id,
+                    Event::DialEnded { address, was_refused: is_reachable },
+                ),
+            );
+        }
+        host
+    }
+
+    fn open(&mut self, socket: Socket, dial: Option<Dial>) {
+        let node = self.nodes[self.network.host_of(socket)].as_mut().unwrap();
+        let link =
+            node.mesh.open_link(self.now, address_of(self.network.host_of(socket ^ 1)), dial);
+        link.outbox.attach(self.written.writer(socket));
+        let session = Session::start(self.now, node.mesh.clone(), link.clone());
+        node.ends.insert(socket, End { link, session, unread: Vec::new(), wake_at: None });
+        self.with_end(socket, |_, _| {});
+    }
+
+    fn arrive(&mut self, socket: Socket) -> Host {
+        while let Some(segment) = self.network.receive(self.now, socket) {
+            match segment {
+                Segment::Close => self.end(socket, CloseReason::PeerClosed),
+                Segment::Data(bytes) => {
+                    let was_open = self.with_end(socket, |now, end| end.feed(now, &bytes));
+                    // A firewall may swallow the reset.
+                    if !was_open && self.rng.random_ratio(1, 4) {
+                        self.send(socket, Segment::Close);
+                    }
+                }
+            }
+        }
+        self.network.host_of(socket)
+    }
+
+    /// Returns whether the socket is still open.
+    fn with_end(&mut self, socket: Socket, act: impl FnOnce(Instant, &mut End)) -> bool {
+        let node = self.nodes[self.network.host_of(socket)].as_mut();
+        let Some(end) = node.and_then(|node| node.ends.get_mut(&socket)) else { return false };
+        act(self.now, end);
+        let deadline = end.session.deadline().max(self.now);
+        if end.wake_at.replace(deadline) != Some(deadline) {
+            self.schedule(deadline, Happening::Wake(socket));
+        }
+        true
+    }
+
+    fn end(&mut self, socket: Socket, reason: CloseReason) {
+        let Some(node) = &mut self.nodes[self.network.host_of(socket)] else { return };
+        let Some(End { link, session, .. }) = node.ends.remove(&socket) else { return };
+        self.routes_lost += usize::from(link.admission.get().is_some());
+        if let Some(Dial { address, .. }) = link.dial {
+            node.mesh.report(self.now, Event::DialEnded { address, was_refused: false });
+        }
+        futures::executor::block_on(session.end(self.now, reason));
+    }
+
+    /// Puts what has been written on the network, now and then split in mid-frame.
+    fn transmit(&mut self) {
+        for (socket, mut bytes) in self.written.take() {
+            self.traffic.write(&bytes);
+            let rest = self
+                .rng
+                .random_ratio(1, 8)
+                .then(|| bytes.split_off(self.rng.random_range(0..=bytes.len())));
+            [Some(bytes), rest]
+                .into_iter()
+                .flatten()
+                .for_each(|piece| self.send(socket, Segment::Data(piece)));
+        }
+    }
+
+    fn send(&mut self, socket: Socket, segment: Segment) {
+        let at = self.network.send(self.now, socket, segment, &mut self.rng);
+        self.schedule(at, Happening::Arrival(socket ^ 1));
+    }
+
+    fn node(&self, host: Host, id: &str) -> Option<&Node> {
+        self.nodes[host].as_ref().filter(|node| node.id == id)
+    }
+
+    fn schedule(&mut self, at: Instant, happening: Happening) {
+        self.serial += 1;
+        self.agenda.insert((at, self.serial), happening);
+    }
+}
+
+impl End {
+    fn feed(&mut self, now: Instant, bytes: &[u8]) {
+        self.unread.extend_from_slice(bytes);
+        while !self.unread.is_empty() && !self.link.is_hung_up() {
+            let (consumed, unflushed) =
+                self.session.read(now, &Bytes::copy_from_slice(&self.unread));
+            unflushed.flush();
+            if self.session.unchecked_login().is_some() {
+                self.session.login_checked(now, true);
+            }
+            let (Consumed::All { used, .. } | Consumed::Part { used }) = consumed;
+            self.unread.drain(..used);
+            if matches!(consumed, Consumed::All { .. }) {
+                break;
+            }
+        }
+    }
+}
+
+pub fn client_url(host: Host) -> String {
+    format!("host{host}:4222")
+}

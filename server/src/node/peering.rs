@@ -1,0 +1,99 @@
+//! Ties a node to its cluster: peers learn where its clients connect, and its clients learn of the
+//! peers.
+
+use std::sync::Arc;
+
+use midge_proto::Info;
+use parking_lot::Mutex;
+
+use super::Addresses;
+use super::addresses::connect_urls;
+use crate::client::{Hub, PROTOCOL_VERSION};
+use crate::cluster::{ClientUrls, Cluster, Settings};
+use crate::config::Options;
+use crate::transport::TlsError;
+
+pub(super) struct Peering {
+    pub cluster: Arc<Cluster>,
+    hub: Arc<Hub>,
+    /// Held while clients are being told, so that older news cannot overtake newer.
+    is_lame_duck: Mutex<bool>,
+}
+
+/// What `options` mean for routes, if the node has any.
+pub(super) fn settings(
+    options: &Options,
+    hub: &Hub,
+    addresses: Addresses,
+) -> Result<Option<Settings>, TlsError> {
+    let Some((cluster, bound)) = options.cluster.as_ref().zip(addresses.cluster) else {
+        return Ok(None);
+    };
+    let websocket = options.websocket.as_ref().zip(addresses.websocket);
+    let urls = ClientUrls {
+        tcp: connect_urls(&options.host, options.client_advertise.as_ref(), addresses.client),
+        websocket: websocket
+            .map(|(it, bound)| connect_urls(&it.listen.host, it.advertise.as_ref(), bound))
+            .unwrap_or_default(),
+    };
+    let node = Info {
+        server_id: hub.node.id.clone(),
+        server_name: hub.node.name.clone(),
+        version: PROTOCOL_VERSION.into(),
+        go: "rust".into(),
+        ..Info::default()
+    };
+    Settings::new(options, cluster, &node, bound.port(), urls).map(Some)
+}
+
+impl Peering {
+    pub fn new(cluster: Cluster, hub: Arc<Hub>) -> Arc<Self> {
+        let peering =
+            Arc::new(Self { cluster: Arc::new(cluster), hub, is_lame_duck: Mutex::new(false) });
+        peering.tell_clients();
+        peering
+    }
+
+    /// Passes every change in the cluster on to the clients.
+    pub async fn follow(self: Arc<Self>) {
+        let mut outlook = self.cluster.outlook();
+        loop {
+            self.tell_clients();
+            if outlook.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    pub fn reload(&self, settings: Settings) {
+        self.cluster.reload(settings);
+        self.tell_clients();
+    }
+
+    pub fn enter_lame_duck(&self) {
+        *self.is_lame_duck.lock() = true;
+        self.cluster.enter_lame_duck();
+        self.tell_clients();
+    }
+
+    /// To be called once the clients are gone. Queue messages that were on their way to them are
+    /// passed on to other members before the routes close.
+    pub async fn shut_down(&self) {
+        self.hub.broker.sync_peers().await;
+        self.cluster.shut_down().await;
+    }
+
+    fn tell_clients(&self) {
+        let is_lame_duck = self.is_lame_duck.lock();
+        let (outlook, urls) = (self.cluster.outlook().borrow().clone(), self.cluster.client_urls());
+        self.hub.update_presence(|presence| {
+            presence.cluster = Some(outlook.name.clone());
+            presence.connect_urls.clone_from(&urls.tcp);
+            presence.ws_connect_urls.clone_from(&urls.websocket);
+            presence.is_lame_duck = *is_lame_duck;
+        });
+        if outlook.is_ready {
+            self.hub.opened.cancel();
+        }
+    }
+}
