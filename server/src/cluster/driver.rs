@@ -111,10 +111,10 @@ impl Driver {
                         .await;
                 }
                 Err(error) if dial.is_some() => {
-                    driver.complain(format_args!("No route to {address}: {error}"))
+                    driver.complain(format_args!("No route to {address}: {error}"));
                 }
                 Err(error) => {
-                    driver.complain(format_args!("Refused a route from {}: {error}", address.ip()))
+                    driver.complain(format_args!("Refused a route from {}: {error}", address.ip()));
                 }
             }
         });
@@ -178,7 +178,7 @@ impl Driver {
                     connection.flush(unflushed, Pace::Never).await;
                 }
                 transport::Event::Timer | transport::Event::Notified => {
-                    session.wake(Instant::now())
+                    session.wake(Instant::now());
                 }
                 transport::Event::Closed(reason) => return reason,
             }

@@ -172,7 +172,7 @@ impl Mesh {
                 Action::Dial(dial) => self.order(Errand::Dial(dial)),
                 Action::Admit(link) => admitted = Some(link),
                 Action::Close { link, why } => {
-                    _ = state.links.get(&link).map(|link| link.hang_up(why))
+                    _ = state.links.get(&link).map(|link| link.hang_up(why));
                 }
                 Action::Introduce { link, peer } => {
                     state
@@ -182,10 +182,10 @@ impl Mesh {
                 }
                 Action::Rename(name) => self.rename(&state, name),
                 Action::Advertise(urls) => {
-                    self.outlook.send_modify(|outlook| outlook.peer_urls = urls)
+                    self.outlook.send_modify(|outlook| outlook.peer_urls = urls);
                 }
                 Action::ReleaseClients => {
-                    self.outlook.send_modify(|outlook| outlook.is_ready = true)
+                    self.outlook.send_modify(|outlook| outlook.is_ready = true);
                 }
             }
         }

@@ -171,7 +171,7 @@ impl Session {
         match (&mut self.phase, op) {
             (Phase::Greeting { handshake, .. }, op) => match handshake.step(op)? {
                 Progress::Login(login) => {
-                    (self.login, self.is_login_unchecked) = (Some(login), true)
+                    (self.login, self.is_login_unchecked) = (Some(login), true);
                 }
                 Progress::Greeted(info) => self.greeted(now, info.into())?,
                 Progress::Pinged => self.context.link.send(&Control::Pong),
@@ -248,10 +248,10 @@ impl Session {
             }
             _ if was_working => tracing::info!("{link} - Route closed: {why}"),
             _ if why.is_routine() || self.is_quiet_end(why) => {
-                tracing::debug!("{link} - Closed: {why}")
+                tracing::debug!("{link} - Closed: {why}");
             }
             (_, Some(dial)) => {
-                mesh.complaints.warn(now, format_args!("No route to {}: {why}", dial.endpoint))
+                mesh.complaints.warn(now, format_args!("No route to {}: {why}", dial.endpoint));
             }
             (_, None) => {
                 mesh.complaints

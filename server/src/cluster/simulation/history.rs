@@ -141,7 +141,7 @@ impl History {
                 let (near, far): (Vec<Host>, _) =
                     (0..self.configs.len()).partition(|_| self.world.rng.random());
                 near.iter().for_each(|&one| {
-                    far.iter().for_each(|&other| self.world.network.part(one, other))
+                    far.iter().for_each(|&other| self.world.network.part(one, other));
                 });
             }
             4 => self.world.heal(),
