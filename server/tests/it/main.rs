@@ -1,8 +1,15 @@
 //! Tests of the server through its public API and its binary.
 
 mod accounts;
+mod auth;
 mod backpressure;
+mod certificates;
 mod client;
 mod config;
 #[allow(dead_code)]
 mod fixture;
+mod isolation;
+mod permissions;
+mod reload;
+mod tls;
+mod websocket;
