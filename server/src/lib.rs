@@ -27,7 +27,10 @@ mod client;
 mod cluster;
 pub mod config;
 pub mod logging;
+mod monitor;
 mod node;
+mod snapshot;
+mod system;
 #[allow(dead_code, unused_imports)]
 mod transport;
 

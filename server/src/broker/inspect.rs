@@ -1,87 +1,124 @@
-//! Read-only views of the tables, for monitoring. Each holds the read lock only briefly.
+//! Read-only views of the tables, for monitoring.
+//!
+//! A writer that waits for the lock holds up every publisher, so long listings are read in steps.
+//! One that is taken while its owner subscribes or unsubscribes may miss or repeat entries.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
+use hashbrown::HashTable;
 use midge_proto::{Filter, Subject, Word};
 use midge_sublist::Set;
 
-use super::tables::{Account, Sink, Subscriber, Subscription};
+use super::tables::{Account, Sink, Subscriber, Subscription, Tables};
 use super::{AccountId, Broker, RouteId};
 
+/// Entries read under one hold of the lock.
+const STEP: usize = 512;
+
 /// One client's subscription.
-#[derive(Debug, Clone)]
-pub(crate) struct SubscriptionView {
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct SubscriptionView<'a> {
+    pub account: Word<&'a [u8]>,
     pub client: u64,
-    pub sid: Word,
-    pub filter: Filter,
-    pub queue: Option<Word>,
+    pub sid: Word<&'a [u8]>,
+    pub filter: Filter<&'a [u8]>,
+    pub queue: Option<Word<&'a [u8]>>,
     pub delivered: u64,
     pub max: Option<u64>,
-}
-
-impl SubscriptionView {
-    fn new(set: Set<'_, Sink>, subscription: &Subscription) -> Self {
-        Self {
-            client: subscription.client.id,
-            sid: subscription.sid.to_storage(),
-            filter: set.filter.to_storage(),
-            queue: set.queue.as_ref().map(Word::to_storage),
-            delivered: subscription.delivered.load(Relaxed),
-            max: Some(subscription.max).filter(|&max| max != 0),
-        }
-    }
 }
 
 impl Account {
     fn len(&self) -> usize {
         self.local.len() + self.remote.len()
     }
+
+    fn view<'a>(&'a self, set: Set<'a, Sink>, of: &'a Subscription) -> SubscriptionView<'a> {
+        SubscriptionView {
+            account: self.name.borrowed(),
+            client: of.client.id,
+            sid: of.sid.borrowed(),
+            filter: set.filter,
+            queue: set.queue,
+            delivered: of.delivered.load(Relaxed),
+            max: Some(of.max).filter(|&max| max != 0),
+        }
+    }
 }
 
 impl Broker {
     /// Entries in one account or all: clients' subscriptions, the node's own, and peers' interest.
     pub(crate) fn subscription_total(&self, account: Option<AccountId>) -> usize {
+        self.sum(account, Account::len)
+    }
+
+    /// How many such entries have come and gone.
+    pub(crate) fn subscriptions_removed(&self, account: Option<AccountId>) -> usize {
+        self.sum(account, |account| account.removed)
+    }
+
+    fn sum(&self, account: Option<AccountId>, count: impl Fn(&Account) -> usize) -> usize {
         let tables = self.tables.read();
-        account.map_or_else(
-            || tables.accounts.iter().map(Account::len).sum(),
-            |id| tables.account(id).len(),
-        )
+        match account {
+            Some(id) => count(tables.account(id)),
+            None => tables.accounts.iter().map(count).sum(),
+        }
     }
 
     /// The number of subscriptions of each of `clients`, in the same order.
-    pub(crate) fn subscription_counts(&self, clients: impl Iterator<Item = u64>) -> Vec<usize> {
-        let tables = self.tables.read();
-        clients.map(|client| tables.subscription_count(client)).collect()
+    pub(crate) fn subscription_counts(&self, clients: &[u64]) -> Vec<usize> {
+        let mut counts = Vec::with_capacity(clients.len());
+        for step in clients.chunks(STEP) {
+            let tables = self.tables.read();
+            counts.extend(step.iter().map(|&client| tables.subscription_count(client)));
+        }
+        counts
     }
 
-    pub(crate) fn subscriptions_of(&self, client: u64) -> Vec<SubscriptionView> {
-        let tables = self.tables.read();
-        let Some(Subscriber { account, keys }) = tables.subscribers.get(&client) else {
-            return Vec::new();
-        };
-        let account = tables.account(*account);
-        let view = |key| {
-            Some(SubscriptionView::new(account.local.set_of(key)?, account.subscription(key)?))
-        };
-        keys.iter().filter_map(|&(_, key)| view(key)).collect()
+    /// Shows `visit` each subscription of `client`, until it fails. It runs under the lock.
+    pub(crate) fn visit_subscriptions<E>(
+        &self,
+        client: u64,
+        mut visit: impl FnMut(SubscriptionView<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.read_in_steps(|tables, buckets| {
+            let Some(Subscriber { account, keys }) = tables.subscribers.get(&client) else {
+                return Ok(0);
+            };
+            let account = tables.account(*account);
+            let view =
+                |key| Some(account.view(account.local.set_of(key)?, account.subscription(key)?));
+            entries(keys, buckets).filter_map(|&(_, key)| view(key)).try_for_each(&mut visit)?;
+            Ok(keys.num_buckets())
+        })
     }
 
-    /// The subscriptions of local clients that a message on `subject` could reach.
-    pub(crate) fn subscriptions_matching(
+    /// Shows `visit` the subscriptions of local clients that a message on `subject` could reach.
+    /// This holds the lock for as long as delivering that message would.
+    pub(crate) fn visit_matching(
         &self,
         account: AccountId,
         subject: Subject<&[u8]>,
-    ) -> Vec<SubscriptionView> {
+        mut visit: impl FnMut(SubscriptionView<'_>),
+    ) {
         let tables = self.tables.read();
-        let (local, mut matches) = (&tables.account(account).local, Default::default());
-        local.matches(subject, &mut matches);
-        let views = matches.sets().map(|id| local.set(id)).flat_map(|set| {
-            set.members.iter().filter_map(move |sink| match sink {
-                Sink::Client(subscription) => Some(SubscriptionView::new(set, subscription)),
-                Sink::StandIn { .. } | Sink::Replies | Sink::InProcess(_) => None,
-            })
-        });
-        views.collect()
+        let (account, mut matches) = (tables.account(account), Default::default());
+        account.local.matches(subject, &mut matches);
+        for set in matches.sets().map(|id| account.local.set(id)) {
+            for sink in set.members {
+                if let Sink::Client(subscription) = sink {
+                    visit(account.view(set, subscription));
+                }
+            }
+        }
+    }
+
+    /// Whether a client here or on a peer, or a peer itself, listens to `subject`.
+    pub(crate) fn has_outside_interest(&self, account: AccountId, subject: Subject<&[u8]>) -> bool {
+        let tables = self.tables.read();
+        let Account { local, remote, .. } = tables.account(account);
+        remote.has_interest(subject)
+            || local.matching(subject).any(|sink| !matches!(sink, Sink::InProcess(_)))
     }
 
     /// How much interest a route has brought.
@@ -91,18 +128,33 @@ impl Broker {
 
     /// That interest: account, filter, queue and weight.
     pub(crate) fn interest_of(&self, route: RouteId) -> Vec<(Word, Filter, Option<Word>, u32)> {
-        let tables = self.tables.read();
-        let keys = tables.peers.get(route.0 as usize).into_iter().flat_map(|peer| &peer.keys);
-        let views = keys.filter_map(|&(_, account, key)| {
-            let Account { name, remote, .. } = tables.account(account);
-            let (set, weight) = (remote.set_of(key)?, remote.get(key)?.weight);
-            Some((
-                name.clone(),
-                set.filter.to_storage(),
-                set.queue.as_ref().map(Word::to_storage),
-                weight,
-            ))
+        let mut interest = Vec::new();
+        let Ok(()) = self.read_in_steps(|tables, buckets| {
+            let Some(peer) = tables.peers.get(route.0 as usize) else { return Ok(0) };
+            interest.extend(entries(&peer.keys, buckets).filter_map(|&(_, account, key)| {
+                let Account { name, remote, .. } = tables.account(account);
+                let (set, weight) = (remote.set_of(key)?, remote.get(key)?.weight);
+                let queue = set.queue.as_ref().map(Word::to_storage);
+                Some((name.clone(), set.filter.to_storage(), queue, weight))
+            }));
+            Ok::<_, std::convert::Infallible>(peer.keys.num_buckets())
         });
-        views.collect()
+        interest
     }
+
+    /// Gives `step` one range of a hash table's buckets after another. It returns their number.
+    fn read_in_steps<E>(
+        &self,
+        mut step: impl FnMut(&Tables, Range<usize>) -> Result<usize, E>,
+    ) -> Result<(), E> {
+        let mut start = 0;
+        while step(&self.tables.read(), start..start + STEP)? > start + STEP {
+            start += STEP;
+        }
+        Ok(())
+    }
+}
+
+fn entries<T>(table: &HashTable<T>, buckets: Range<usize>) -> impl Iterator<Item = &T> {
+    (buckets.start..buckets.end.min(table.num_buckets())).filter_map(|at| table.get_bucket(at))
 }

@@ -52,7 +52,7 @@ impl Broker {
                     tables.peers.remove(id.0 as usize);
                     return true;
                 };
-                tables.account_mut(account).remote.remove(key);
+                tables.account_mut(account).remove_remote(key);
             }
             false
         };
@@ -231,7 +231,7 @@ impl Tables {
     }
 
     fn remove_interest(&mut self, route: RouteId, hash: u32, account: AccountId, key: Key) {
-        self.account_mut(account).remote.remove(key);
+        self.account_mut(account).remove_remote(key);
         let keys = &mut self.peers[route.0 as usize].keys;
         if let Ok(entry) = keys.find_entry(widen(hash), |&entry| entry == (hash, account, key)) {
             entry.remove();

@@ -56,6 +56,9 @@ pub(super) enum Offer {
 /// A sink is given the message if its condition is better than this.
 pub(super) const ANY_OPEN_SINK: Condition = Condition::Closed;
 
+/// The node's own subscribers take only short requests, and their queues count messages.
+const MAX_IN_PROCESS_SIZE: usize = 32 << 10;
+
 impl Courier<'_> {
     /// Gives the message to `sink`, if that is in a better condition than `worst`.
     #[inline(always)]
@@ -107,6 +110,7 @@ impl Courier<'_> {
                 return offer;
             }
             Sink::Replies => self.return_reply(place.account, message),
+            Sink::InProcess(_) if message.size() > MAX_IN_PROCESS_SIZE => false,
             Sink::InProcess(channel) => channel.try_reserve().is_ok_and(|slot| {
                 slot.send(Received {
                     subject: message.subject.to_storage(),

@@ -166,7 +166,7 @@ impl Editor<'_> {
 
     pub(super) fn remove(&mut self, account: AccountId, key: Key) {
         self.announce(ChangeKind::Removed, account, key);
-        self.tables.account_mut(account).local.remove(key);
+        self.tables.account_mut(account).remove_local(key);
         if !self.tables.account(account).stand_ins.is_empty() {
             self.remove_stand_ins(account, key);
         }

@@ -63,6 +63,8 @@ pub(super) struct Account {
     pub is_configured: bool,
     pub local: Sublist<Sink>,
     pub remote: Sublist<RemoteInterest>,
+    /// How many entries have left those two.
+    pub removed: usize,
     /// With each mapping's place in the config, which settles overlaps.
     pub mappings: Sublist<(usize, Mapping)>,
     pub streams: Vec<(AccountId, Arc<Transform>)>,
@@ -190,6 +192,7 @@ impl Tables {
                 is_configured: false,
                 local: Sublist::new(),
                 remote: Sublist::new(),
+                removed: 0,
                 mappings: Sublist::new(),
                 streams: Vec::new(),
                 stand_ins: HashMap::new(),
@@ -204,6 +207,14 @@ impl Tables {
 }
 
 impl Account {
+    pub(super) fn remove_local(&mut self, key: Key) {
+        self.removed += usize::from(self.local.remove(key).is_some());
+    }
+
+    pub(super) fn remove_remote(&mut self, key: Key) {
+        self.removed += usize::from(self.remote.remove(key).is_some());
+    }
+
     pub(super) fn subscription(&self, key: Key) -> Option<&Subscription> {
         match self.local.get(key)? {
             Sink::Client(subscription) => Some(subscription),

@@ -38,6 +38,13 @@ pub(crate) struct Presence {
     pub is_lame_duck: bool,
 }
 
+/// What the client port asks of those who connect.
+pub(crate) struct Demands {
+    pub auth_required: bool,
+    pub tls_required: bool,
+    pub tls_verify: bool,
+}
+
 pub(crate) struct Hub {
     pub node: NodeIdentity,
     pub broker: Arc<Broker>,
@@ -65,6 +72,16 @@ impl Hub {
 
     pub(crate) fn presence(&self) -> Arc<Presence> {
         self.presence.load_full()
+    }
+
+    pub(crate) fn demands(&self) -> Demands {
+        let settings = self.settings.load();
+        let port = settings.port(false);
+        Demands {
+            auth_required: port.authenticator.is_required(),
+            tls_required: port.endpoint.tls_required(),
+            tls_verify: port.endpoint.tls_verify(),
+        }
     }
 
     /// Sends a new INFO to the clients that take them, if `change` changes anything.

@@ -3,10 +3,11 @@
 //! Live traffic is counted on each client and only summed when somebody asks, so that no message
 //! writes to anything that the whole node shares.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 
@@ -17,10 +18,10 @@ use crate::transport::{CloseReason, Traffic};
 /// Events that nobody has taken yet; further ones are dropped.
 const EVENT_BACKLOG: usize = 16 << 10;
 
-/// As with nats-server, clients of the global account cause no events.
+/// As with nats-server, clients of the global account cause no events. The text is the account.
 pub(crate) enum ClientEvent {
-    Connected(Arc<Client>),
-    Disconnected(Arc<Client>),
+    Connected(Arc<Client>, Arc<str>),
+    Disconnected(Arc<Client>, Arc<str>),
     AuthenticationFailed(Arc<Client>),
 }
 
@@ -35,6 +36,14 @@ pub(crate) struct Totals {
 }
 
 impl Totals {
+    pub(crate) fn closed(&self, reason: CloseReason) -> u64 {
+        self.closed_for.get(&reason).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn slow_consumers(&self) -> u64 {
+        self.closed_for.iter().filter(|(why, _)| why.is_slow_consumer()).map(|(_, n)| n).sum()
+    }
+
     fn add_traffic(&mut self, client: &Client) {
         self.received += client.received.read();
         self.sent += client.outbox.sent.read();
@@ -115,6 +124,20 @@ impl Registry {
         accounts
     }
 
+    pub(crate) fn totals_of(&self, account: &str) -> Totals {
+        self.account_totals().remove(account).unwrap_or_default()
+    }
+
+    /// The accounts that have ever had a client.
+    pub(crate) fn used_accounts(&self) -> Vec<Arc<str>> {
+        self.state.lock().accounts.keys().cloned().collect()
+    }
+
+    /// How many accounts have a client now.
+    pub(crate) fn active_accounts(&self) -> usize {
+        self.state.lock().accounts.values().filter(|totals| totals.connections > 0).count()
+    }
+
     /// Sets how many clients of `account` the other nodes have, which count towards its limit.
     pub(crate) fn set_remote_connections(&self, account: &str, count: usize) {
         self.state.lock().remote_connections.insert(account.into(), count);
@@ -170,7 +193,7 @@ impl Registry {
         }
         client.profile.lock().account = Some(account.clone());
         if &**account != GLOBAL_ACCOUNT {
-            state.emit(ClientEvent::Connected(client.clone()));
+            state.emit(ClientEvent::Connected(client.clone(), account.clone()));
         }
         true
     }
@@ -187,8 +210,8 @@ impl Registry {
         if closed.reason == CloseReason::AuthenticationFailure {
             state.emit(ClientEvent::AuthenticationFailed(client.clone()));
         }
-        if account.is_some_and(|account| &*account != GLOBAL_ACCOUNT) {
-            state.emit(ClientEvent::Disconnected(client.clone()));
+        if let Some(account) = account.filter(|account| &**account != GLOBAL_ACCOUNT) {
+            state.emit(ClientEvent::Disconnected(client.clone(), account));
         }
         state.closed.push_back(client.clone());
         let surplus = state.closed.len().saturating_sub(max_closed);

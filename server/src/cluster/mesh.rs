@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, watch};
 use super::complaints::Complaints;
 use super::link::Link;
 use super::membership::{Action, ClusterName, Dial, Event, LinkId, Membership};
-use super::peer::{ClientUrls, Endpoint};
+use super::peer::{ClientUrls, Endpoint, ServerId};
 use super::profile::{Profile, Settings};
 use super::view::{RouteTotals, RouteView};
 use crate::auth::Permissions;
@@ -49,6 +49,7 @@ pub struct Mesh {
     pub broker: Arc<Broker>,
     pub complaints: Complaints,
     pub outlook: watch::Sender<Outlook>,
+    pub peers: watch::Sender<Vec<ServerId>>,
     /// Read freely; replaced only under the lock of `state`.
     profile: ArcSwap<Profile>,
     state: Mutex<State>,
@@ -91,6 +92,7 @@ impl Mesh {
             broker,
             complaints: Complaints::default(),
             outlook: watch::Sender::new(outlook),
+            peers: watch::Sender::default(),
             profile: ArcSwap::from_pointee(Profile {
                 settings: settings.clone(),
                 name,
@@ -147,7 +149,18 @@ impl Mesh {
         state.links.remove(&link.id);
         state.past.add_ended(link, reason);
         drop(state);
+        self.list_peers();
         self.report(now, Event::Closed(link.id));
+    }
+
+    /// Brings `peers` up to date, after a link has become a route or ended.
+    pub fn list_peers(&self) {
+        let state = self.state.lock();
+        let routes = state.links.values().filter_map(|link| link.admission.get());
+        let peers: Vec<_> = routes.map(|route| route.peer.id.clone()).collect();
+        if *self.peers.borrow() != peers {
+            self.peers.send_replace(peers);
+        }
     }
 
     /// Tells membership of an event, and does as it says. Returns the link it admitted, if any.

@@ -36,7 +36,7 @@ use tokio_util::task::TaskTracker;
 use self::driver::Driver;
 use self::mesh::Mesh;
 pub(crate) use self::mesh::Outlook;
-pub(crate) use self::peer::{ClientUrls, DialectKind};
+pub(crate) use self::peer::{ClientUrls, DialectKind, ServerId};
 pub(crate) use self::profile::Settings;
 pub(crate) use self::view::{RouteTotals, RouteView};
 use crate::broker::Broker;
@@ -100,6 +100,11 @@ impl Cluster {
         self.mesh.stop();
         self.sessions.close();
         self.sessions.wait().await;
+    }
+
+    /// Follows which nodes this one has a route to.
+    pub fn peers(&self) -> watch::Receiver<Vec<ServerId>> {
+        self.mesh.peers.subscribe()
     }
 
     /// One entry for each peer.

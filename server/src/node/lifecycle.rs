@@ -10,10 +10,12 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
+use super::oversight::Oversight;
 use super::peering::{self, Peering};
 use super::{Addresses, Load, ReloadError, startup};
 use crate::client::{Hub, Settings};
 use crate::config::Options;
+use crate::monitor::Security;
 use crate::transport::{CloseReason, Workers};
 
 /// The longest pause between two clients that lame duck mode closes.
@@ -27,6 +29,7 @@ pub(super) struct Core {
     pub hub: Arc<Hub>,
     /// Absent if the node has no route listener.
     pub peering: Option<Arc<Peering>>,
+    pub oversight: Oversight,
     pub workers: Workers,
     /// The thread for everything that is not a message: membership, monitoring, timers.
     pub control: Handle,
@@ -52,6 +55,7 @@ impl Core {
         self.options.borrow().check_reload(&options)?;
         let settings = Settings::new(options.clone())?;
         let route_settings = peering::settings(&options, &self.hub, self.addresses)?;
+        let security = Security::new(&options)?;
 
         // Nothing below can fail.
         self.hub.broker.budget().set_limit(startup::max_total_pending(&options));
@@ -60,7 +64,8 @@ impl Core {
             peering.reload(settings);
         }
         self.hub.reconfigure(settings).await;
-        self.options.send_replace(options);
+        self.options.send_replace(options.clone());
+        self.oversight.finish_reload(options, security);
         Ok(())
     }
 
@@ -68,7 +73,10 @@ impl Core {
     pub(super) async fn supervise(self: Arc<Self>, acceptors: Vec<JoinHandle<()>>) {
         tokio::select! {
             () = self.shutdown.cancelled() => {}
-            () = self.lame_duck.cancelled() => info!("Entering lame duck mode, stop accepting new clients"),
+            () = self.lame_duck.cancelled() => {
+                self.oversight.announce_lame_duck();
+                info!("Entering lame duck mode, stop accepting new clients");
+            }
         }
         for acceptor in acceptors {
             acceptor.abort();
@@ -82,6 +90,7 @@ impl Core {
         }
 
         info!("Initiating Shutdown...");
+        self.oversight.announce_shutdown();
         self.hub.close_all().await;
         if let Some(peering) = &self.peering {
             peering.shut_down().await;

@@ -3,6 +3,7 @@
 mod addresses;
 mod housekeeping;
 mod lifecycle;
+mod oversight;
 mod peering;
 mod startup;
 #[doc(hidden)]

@@ -1,6 +1,7 @@
 //! Binds the listeners and wires the parts of a node together.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -8,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::lifecycle::Core;
+use super::oversight::{self, Oversight};
 use super::peering::{self, Peering};
 use super::{Addresses, Load, housekeeping};
 use crate::auth::Listener as Kind;
@@ -15,6 +17,8 @@ use crate::broker::Broker;
 use crate::client::{self, Hub, NodeIdentity, PROTOCOL_VERSION, Settings};
 use crate::cluster::Cluster;
 use crate::config::{Address, ConfigError, Options};
+use crate::monitor::Security;
+use crate::snapshot::{Observer, Ports};
 use crate::transport::{self, Budget, Listener, Offload, TlsError, Workers};
 
 /// Why a node did not start.
@@ -44,6 +48,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     options.validate()?;
     let options = Arc::new(options);
     let settings = Settings::new(options.clone())?;
+    let security = Security::new(&options)?;
 
     let stopped = CancellationToken::new();
     let stop_on_failure = stopped.clone().drop_guard();
@@ -60,10 +65,11 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         options.websocket.as_ref().map(|it| bind(&it.listen, workers.first())).transpose()?;
     let websockets = websockets.map(Listener::leaving_reserve);
     let routes = options.cluster.as_ref().map(|it| bind(&it.listen, &control)).transpose()?;
+    let monitor = options.monitor.as_ref().map(|it| bind(&it.listen, &control)).transpose()?;
     let addresses = Addresses {
         client: clients.address(),
         cluster: routes.as_ref().map(Listener::address),
-        monitor: None,
+        monitor: monitor.as_ref().map(Listener::address),
         websocket: websockets.as_ref().map(Listener::address),
     };
 
@@ -85,6 +91,11 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         Some(peering) => drop(control.spawn(peering.clone().follow())),
         None => hub.opened.cancel(),
     }
+
+    let cluster = peering.as_ref().map(|peering| peering.cluster.clone());
+    let ports = Ports { cluster: port_of(addresses.cluster), monitor: port_of(addresses.monitor) };
+    let observer = Observer::new(hub.clone(), cluster, options.clone(), ports);
+    let (oversight, reloads) = Oversight::start(observer, monitor, security, offload, &control);
 
     let mut acceptors = Vec::new();
     if let (Some(listener), Some(websocket)) = (websockets, &options.websocket) {
@@ -118,10 +129,12 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         addresses,
         hub: hub.clone(),
         peering,
+        oversight,
         workers,
         control,
     });
     core.control.spawn(housekeeping::run(hub));
+    core.control.spawn(oversight::serve_reloads(core.clone(), reloads));
     core.control.spawn(core.clone().supervise(acceptors));
     stop_on_failure.disarm();
     info!("Server is ready");
@@ -134,11 +147,16 @@ pub(super) fn new_hub(settings: Settings, addresses: Addresses, offload: Offload
         name: options.server_name.clone().unwrap_or_else(|| id.clone()),
         id,
         client_port: addresses.client.port(),
-        websocket_port: addresses.websocket.map_or(0, |address| address.port()),
+        websocket_port: port_of(addresses.websocket),
     };
     let broker = Broker::new(node.name.clone(), Budget::new(max_total_pending(options)));
     broker.configure(options);
     Hub::new(node, Arc::new(broker), settings, offload)
+}
+
+/// 0 for a listener that is off.
+fn port_of(address: Option<SocketAddr>) -> u16 {
+    address.map_or(0, |address| address.port())
 }
 
 pub(super) fn max_total_pending(options: &Options) -> usize {

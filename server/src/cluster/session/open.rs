@@ -67,6 +67,7 @@ impl OpenRoute {
         let route_id = context.mesh.broker.add_route(route.clone());
         let admission = Admission { peer: peer.clone(), dialect, route: route.clone(), route_id };
         context.link.admission.get_or_init(|| admission);
+        context.mesh.list_peers();
         if info.ldm {
             context.report(now, Event::Leaving(context.link.id));
         }

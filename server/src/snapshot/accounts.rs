@@ -1,0 +1,203 @@
+//! `/accountz` and `/accstatz`: what each account shares, and what its clients do.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use midge_proto::Filter;
+use serde::Serialize;
+
+use super::format::{is_default, text};
+use super::{BadOption, Observer, Stamp, no_such_account};
+use crate::client::Totals;
+use crate::config::{self, Account, ExportKind, Mapping, ResponseType};
+use crate::transport::Traffic;
+
+#[derive(Serialize)]
+struct Accountz<'a> {
+    #[serde(flatten)]
+    stamp: Stamp<'a>,
+    #[serde(skip_serializing_if = "is_default")]
+    system_account: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    accounts: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    account_detail: Option<AccountDetail>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct AccountDetail {
+    account_name: String,
+    update_time: Timestamp,
+    is_system: bool,
+    expired: bool,
+    complete: bool,
+    jetstream_enabled: bool,
+    leafnode_connections: usize,
+    client_connections: usize,
+    subscriptions: usize,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    mappings: BTreeMap<String, Vec<Destination>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    exports: Vec<Export>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    imports: Vec<Import>,
+}
+
+#[derive(Serialize)]
+struct Destination {
+    subject: String,
+    weight: u8,
+    #[serde(skip_serializing_if = "is_default")]
+    cluster: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Export {
+    subject: String,
+    r#type: &'static str,
+    #[serde(skip_serializing_if = "is_default")]
+    response_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "is_default")]
+    approved_accounts: Option<Vec<String>>,
+}
+
+#[derive(Serialize)]
+struct Import {
+    subject: String,
+    account: String,
+    local_subject: String,
+    r#type: &'static str,
+    share: bool,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Accstatz<'a> {
+    #[serde(flatten)]
+    stamp: Stamp<'a>,
+    pub account_statz: Vec<AccountStats>,
+}
+
+/// Traffic is seen from the server: `received` is what the account's clients published.
+#[derive(Serialize)]
+pub(crate) struct AccountStats {
+    pub acc: String,
+    name: String,
+    pub conns: usize,
+    leafnodes: usize,
+    /// Clients and leaf nodes together.
+    total_conns: usize,
+    pub num_subscriptions: usize,
+    pub slow_consumers: u64,
+    pub sent: Traffic,
+    pub received: Traffic,
+}
+
+impl Observer {
+    /// Describes the account `name`, or lists all if that is empty.
+    pub(crate) fn accountz(&self, name: &str) -> Result<impl Serialize + use<'_>, BadOption> {
+        let config = self.config.load();
+        let (accounts, account_detail) = match name {
+            "" => (config.accounts.iter().map(|account| account.name.clone()).collect(), None),
+            _ => (Vec::new(), Some(self.account_detail(name)?)),
+        };
+        let system_account = config.options.system_account.clone();
+        Ok(Accountz { stamp: self.stamp(), system_account, accounts, account_detail })
+    }
+
+    pub(crate) fn account_detail(&self, name: &str) -> Result<AccountDetail, BadOption> {
+        let config = self.config.load();
+        let account = config.accounts.iter().find(|account| account.name == name);
+        let account = account.ok_or_else(|| no_such_account(name))?;
+        let stats = self.account_stats(name, &self.hub.registry.totals_of(name));
+        Ok(AccountDetail {
+            account_name: name.into(),
+            update_time: config.load_time,
+            is_system: config.options.system_account.as_deref() == Some(name),
+            expired: false,
+            complete: true,
+            jetstream_enabled: false,
+            leafnode_connections: 0,
+            client_connections: stats.conns,
+            subscriptions: stats.num_subscriptions,
+            mappings: account.mappings.iter().map(mapping).collect(),
+            exports: account.exports.iter().map(export).collect(),
+            imports: imports(account),
+        })
+    }
+
+    /// The accounts that `is_wanted` picks by their name and number of connections.
+    pub(crate) fn accstatz(&self, is_wanted: impl Fn(&str, usize) -> bool) -> Accstatz<'_> {
+        let (config, none) = (self.config.load(), Totals::default());
+        let totals = self.hub.registry.account_totals();
+        let rows = config.accounts.iter().filter_map(|Account { name, .. }| {
+            let totals = totals.get(name.as_str()).unwrap_or(&none);
+            is_wanted(name, totals.connections).then(|| self.account_stats(name, totals))
+        });
+        Accstatz { stamp: self.stamp(), account_statz: rows.collect() }
+    }
+
+    pub(crate) fn account_stats(&self, name: &str, totals: &Totals) -> AccountStats {
+        let broker = &self.hub.broker;
+        AccountStats {
+            acc: name.into(),
+            name: name.into(),
+            conns: totals.connections,
+            leafnodes: 0,
+            total_conns: totals.connections,
+            num_subscriptions: broker
+                .account(name)
+                .map_or(0, |id| broker.subscription_total(Some(id))),
+            slow_consumers: totals.slow_consumers(),
+            sent: totals.sent,
+            received: totals.received,
+        }
+    }
+}
+
+fn subject(filter: &Filter) -> String {
+    text(filter.as_bytes()).into()
+}
+
+fn mapping(mapping: &Mapping) -> (String, Vec<Destination>) {
+    let destinations = mapping.destinations.iter().map(|destination| Destination {
+        subject: destination.transform.destination().into(),
+        weight: destination.weight,
+        cluster: destination.cluster.clone(),
+    });
+    (subject(&mapping.source), destinations.collect())
+}
+
+fn export(export: &config::Export) -> Export {
+    let response_type = match export.kind {
+        ExportKind::Stream => None,
+        ExportKind::Service(responses) => Some(match responses.kind {
+            ResponseType::Singleton => "Singleton",
+            ResponseType::Streamed => "Stream",
+            ResponseType::Chunked => "Chunked",
+        }),
+    };
+    Export {
+        subject: subject(&export.subject),
+        r#type: if response_type.is_some() { "service" } else { "stream" },
+        response_type,
+        approved_accounts: export.accounts.clone(),
+    }
+}
+
+fn imports(account: &Account) -> Vec<Import> {
+    let streams = account.stream_imports.iter().map(|import| Import {
+        subject: subject(import.transform.source()),
+        account: import.from.clone(),
+        local_subject: subject(import.transform.target()),
+        r#type: "stream",
+        share: false,
+    });
+    let services = account.service_imports.iter().map(|import| Import {
+        subject: subject(import.transform.target()),
+        account: import.to.clone(),
+        local_subject: subject(import.transform.source()),
+        r#type: "service",
+        share: import.share,
+    });
+    streams.chain(services).collect()
+}

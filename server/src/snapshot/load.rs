@@ -1,0 +1,54 @@
+//! The counters that `/varz`, the metrics and the system account's statistics share.
+
+use std::sync::LazyLock;
+
+use super::Observer;
+use super::process::Usage;
+use crate::client::Totals;
+use crate::cluster::{RouteTotals, RouteView};
+use crate::transport::Traffic;
+
+/// Counted once, since it takes several files to find out.
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
+pub(crate) struct Load {
+    pub usage: Usage,
+    pub cores: usize,
+    pub clients: Totals,
+    pub routes: Vec<RouteView>,
+    pub route_totals: RouteTotals,
+    /// Those of clients, of the node itself and of peers.
+    pub subscriptions: usize,
+}
+
+impl Load {
+    pub(crate) fn received(&self) -> Traffic {
+        self.clients.received + self.route_totals.received
+    }
+
+    pub(crate) fn sent(&self) -> Traffic {
+        self.clients.sent + self.route_totals.sent
+    }
+
+    pub(crate) fn slow_consumers(&self) -> u64 {
+        self.clients.slow_consumers() + self.route_totals.slow_consumers
+    }
+}
+
+impl Observer {
+    pub(crate) fn load(&self) -> Load {
+        Load {
+            usage: self.usage(),
+            cores: *CORES,
+            clients: self.hub.registry.totals(),
+            routes: self.routes(),
+            route_totals: self.cluster.as_ref().map(|it| it.totals()).unwrap_or_default(),
+            subscriptions: self.hub.broker.subscription_total(None),
+        }
+    }
+
+    pub(crate) fn routes(&self) -> Vec<RouteView> {
+        self.cluster.as_ref().map(|cluster| cluster.routes()).unwrap_or_default()
+    }
+}

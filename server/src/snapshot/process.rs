@@ -1,0 +1,66 @@
+//! What the process uses of the machine.
+
+use std::time::{Duration, Instant};
+
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+
+use super::Observer;
+
+/// The system is asked no more often than this, however often the node is.
+const MAX_AGE: Duration = Duration::from_millis(100);
+
+/// CPU time comes in ticks of 10 ms, so a shorter span would give a wild percentage.
+const MIN_CPU_SPAN: Duration = Duration::from_millis(900);
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Usage {
+    /// Resident bytes.
+    pub memory: u64,
+    pub cpu_time: Duration,
+    /// Percent of one core, since the reading before.
+    pub cpu: f64,
+}
+
+#[derive(Default)]
+pub(super) struct ProcessMeter {
+    system: Option<System>,
+    usage: Usage,
+    read_at: Option<Instant>,
+    /// The start of the span that the next percentage will cover, and the CPU time by then.
+    span: Option<(Instant, Duration)>,
+}
+
+impl ProcessMeter {
+    /// Leaves the old figures in place if the system will not tell, as when descriptors run out.
+    fn refresh(&mut self, now: Instant) -> Option<()> {
+        let system = match &mut self.system {
+            Some(system) => system,
+            none => none.insert(System::new().ok()?),
+        };
+        let pid = Pid::from_u32(std::process::id());
+        let kind = ProcessRefreshKind::nothing().without_tasks().with_memory().with_cpu();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, kind);
+        let process = system.process(pid)?;
+        let cpu_time = Duration::from_millis(process.accumulated_cpu_time());
+        self.usage = Usage { memory: process.memory(), cpu_time, ..self.usage };
+
+        let (since, cpu_before) = *self.span.get_or_insert((now, cpu_time));
+        if now - since >= MIN_CPU_SPAN {
+            let share = cpu_time.saturating_sub(cpu_before).div_duration_f64(now - since);
+            self.usage.cpu = (share * 1000.0).round() / 10.0;
+            self.span = Some((now, cpu_time));
+        }
+        Some(())
+    }
+}
+
+impl Observer {
+    pub(crate) fn usage(&self) -> Usage {
+        let (mut meter, now) = (self.process.lock(), Instant::now());
+        if meter.read_at.is_none_or(|read_at| now - read_at >= MAX_AGE) {
+            meter.read_at = Some(now);
+            meter.refresh(now);
+        }
+        meter.usage
+    }
+}

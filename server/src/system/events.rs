@@ -1,0 +1,133 @@
+//! Events about clients: who came, who left, and whose login failed.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rand::distr::{Alphanumeric, SampleString};
+use serde::Serialize;
+
+use super::{ServerInfo, System};
+use crate::broker::{Client, Profile};
+use crate::client::ClientEvent;
+use crate::config::GLOBAL_ACCOUNT;
+use crate::transport::Traffic;
+
+/// An event whose `type` tells tools how to show it.
+#[derive(Serialize)]
+pub(super) struct Advisory<'a, T> {
+    r#type: String,
+    id: String,
+    timestamp: Timestamp,
+    server: ServerInfo<'a>,
+    #[serde(flatten)]
+    body: T,
+}
+
+#[derive(Serialize)]
+struct Arrival {
+    client: ClientInfo,
+}
+
+/// Traffic is seen from the client: `sent` is what it published.
+#[derive(Serialize)]
+struct Departure {
+    client: ClientInfo,
+    sent: Traffic,
+    received: Traffic,
+    reason: String,
+}
+
+#[derive(Serialize)]
+struct ClientInfo {
+    start: Timestamp,
+    host: IpAddr,
+    id: u64,
+    acc: Arc<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lang: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ver: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rtt: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stop: Option<Timestamp>,
+    kind: &'static str,
+    client_type: &'static str,
+}
+
+impl ClientInfo {
+    fn new(client: &Client) -> Self {
+        let Profile { account, user, name, lang, version, rtt, .. } = client.profile.lock().clone();
+        Self {
+            start: client.start,
+            host: client.address.ip(),
+            id: client.id,
+            acc: account.unwrap_or_else(|| GLOBAL_ACCOUNT.into()),
+            user,
+            name,
+            lang,
+            ver: version,
+            rtt: rtt.map(|rtt| rtt.as_nanos() as u64),
+            stop: None,
+            kind: "Client",
+            client_type: client.kind(),
+        }
+    }
+}
+
+pub(super) fn start(system: &Arc<System>) {
+    let (system, mut events) = (system.clone(), system.node.hub.registry.events());
+    tokio::spawn(async move {
+        while let Some(event) = events.recv().await {
+            match event {
+                ClientEvent::Connected(client, account) => {
+                    system.announce(&format!("$SYS.ACCOUNT.{account}.CONNECT"), || {
+                        system.advisory(
+                            "client_connect",
+                            Arrival { client: ClientInfo::new(&client) },
+                        )
+                    });
+                    system.changes.note([account]);
+                }
+                ClientEvent::Disconnected(client, account) => {
+                    system
+                        .announce_departure(&format!("$SYS.ACCOUNT.{account}.DISCONNECT"), &client);
+                    system.changes.note([account]);
+                }
+                ClientEvent::AuthenticationFailed(client) => {
+                    system.announce_departure(&system.own_subject("CLIENT.AUTH.ERR"), &client);
+                }
+            }
+        }
+    });
+}
+
+impl System {
+    pub(super) fn advisory<T>(&self, kind: &str, body: T) -> Advisory<'_, T> {
+        Advisory {
+            r#type: format!("io.nats.server.advisory.v1.{kind}"),
+            id: Alphanumeric.sample_string(&mut rand::rng(), 22),
+            timestamp: Timestamp::now(),
+            server: self.server_info(),
+            body,
+        }
+    }
+
+    fn announce_departure(&self, subject: &str, client: &Client) {
+        let Some(closed) = client.profile.lock().closed else { return };
+        self.announce(subject, || {
+            let departure = Departure {
+                client: ClientInfo { stop: Some(closed.stop), ..ClientInfo::new(client) },
+                sent: client.received.read(),
+                received: client.outbox.sent.read(),
+                reason: closed.reason.to_string(),
+            };
+            self.advisory("client_disconnect", departure)
+        });
+    }
+}

@@ -1,0 +1,145 @@
+//! The system account: `$SYS` requests and events, as nats-server's tools and peers expect them.
+//!
+//! The node is an ordinary subscriber and publisher in that account, so routes carry all of this
+//! like any other traffic. It runs on the control thread.
+
+mod census;
+mod events;
+mod heartbeat;
+mod requests;
+mod statistics;
+mod user;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use jiff::Timestamp;
+use midge_proto::{Filter, Message, Subject};
+use serde::Serialize;
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::broker::{AccountId, Received};
+use crate::client::PROTOCOL_VERSION;
+use crate::snapshot::{Observer, is_default};
+
+/// Messages that may wait in one queue. Further requests are told that nobody responds.
+const BACKLOG: usize = 1024;
+
+/// Asks the node to reload its configuration, and to send back why it could not.
+pub(crate) type ReloadRequest = oneshot::Sender<Result<(), String>>;
+
+pub(crate) struct System {
+    node: Arc<Observer>,
+    account: AccountId,
+    account_name: String,
+    reloads: mpsc::Sender<ReloadRequest>,
+    changes: census::Changes,
+    sequence: AtomicU64,
+    /// Any word after `SHUTDOWN` would make nats-server peers count this node again.
+    has_signed_off: AtomicBool,
+}
+
+/// The `server` member of every reply and event.
+#[derive(Serialize)]
+struct ServerInfo<'a> {
+    name: &'a str,
+    host: String,
+    id: &'a str,
+    #[serde(skip_serializing_if = "is_default")]
+    cluster: Option<String>,
+    ver: &'static str,
+    #[serde(skip_serializing_if = "is_default")]
+    tags: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    metadata: BTreeMap<String, String>,
+    jetstream: bool,
+    flags: u8,
+    seq: u64,
+    time: Timestamp,
+}
+
+impl System {
+    /// Subscribes at once, and serves until `runtime` stops. `None` without a system account.
+    pub(crate) fn start(
+        node: Arc<Observer>,
+        reloads: mpsc::Sender<ReloadRequest>,
+        runtime: &Handle,
+    ) -> Option<Arc<Self>> {
+        let account_name = node.options().system_account.clone()?;
+        let account = node.hub.broker.account(&account_name)?;
+        let (changes, sequence, has_signed_off) = Default::default();
+        let system =
+            Self { node, account, account_name, reloads, changes, sequence, has_signed_off };
+        let (system, _entered) = (Arc::new(system), runtime.enter());
+        requests::start(&system);
+        events::start(&system);
+        tokio::spawn(census::announce_changes(system.clone()));
+        tokio::spawn(heartbeat::run(system.clone()));
+        if let Some(cluster) = &system.node.cluster {
+            census::follow_peers(&system, cluster);
+        }
+        Some(system)
+    }
+
+    pub(crate) fn announce_lame_duck(&self) {
+        self.announce(&self.own_subject("LAMEDUCK"), || self.server_info());
+    }
+
+    /// The node's last word.
+    pub(crate) fn announce_shutdown(&self) {
+        self.announce(&self.own_subject("SHUTDOWN"), || self.server_info());
+        self.has_signed_off.store(true, Relaxed);
+    }
+
+    /// One queue for the messages on all of `filters`.
+    fn listen(&self, filters: impl IntoIterator<Item = String>) -> mpsc::Receiver<Received> {
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        for filter in filters {
+            let filter = Filter::parse(&filter).expect("made of constants and the server id");
+            self.node.hub.broker.subscribe_in_process(self.account, filter, sender.clone());
+        }
+        receiver
+    }
+
+    fn own_subject(&self, event: &str) -> String {
+        format!("$SYS.SERVER.{}.{event}", self.node.hub.node.id)
+    }
+
+    fn has_listeners(&self, subject: &str) -> bool {
+        let broker = &self.node.hub.broker;
+        Subject::parse(subject).is_ok_and(|it| broker.has_outside_interest(self.account, it))
+    }
+
+    /// Publishes an event, which is only made if somebody listens.
+    fn announce<T: Serialize>(&self, subject: &str, event: impl FnOnce() -> T) {
+        if self.has_listeners(subject) {
+            self.publish(subject.as_bytes(), &event());
+        }
+    }
+
+    fn publish(&self, subject: &[u8], body: &impl Serialize) {
+        if let (false, Ok(subject)) = (self.has_signed_off.load(Relaxed), Subject::new(subject)) {
+            let json = serde_json::to_vec(body).expect("replies and events are plain data");
+            self.node.hub.broker.publish(self.account, Message::new(subject, &json));
+        }
+    }
+
+    fn server_info(&self) -> ServerInfo<'_> {
+        let (hub, options) = (&self.node.hub, self.node.options());
+        ServerInfo {
+            name: &hub.node.name,
+            host: options.host.clone(),
+            id: &hub.node.id,
+            cluster: hub.presence().cluster.clone(),
+            ver: PROTOCOL_VERSION,
+            tags: options.tags.clone(),
+            metadata: options.metadata.clone(),
+            jetstream: false,
+            flags: 0,
+            seq: self.sequence.fetch_add(1, Relaxed) + 1,
+            time: Timestamp::now(),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! `$SYS.REQ.ACCOUNT.<name>.*` and `$SYS.REQ.USER.<name>.INFO`: requests about one account.
+//!
+//! Every account imports some of these under its own name. So the account comes from the subject
+//! alone, and no option in the body may widen it.
+
+use serde::Deserialize;
+
+use super::{Failure, Handler, Request};
+use crate::snapshot::{ConnzOptions, SubszOptions};
+use crate::system::user::Caller;
+
+/// In place of a name, it asks about every account.
+const EVERY_ACCOUNT: &str = "PING";
+
+pub(super) const KINDS: [(&str, Handler); 5] = [
+    ("CONNZ", connections),
+    ("SUBSZ", subscriptions),
+    ("INFO", |it| it.answer(it.system.node.account_detail(&account(it))?)),
+    ("STATZ", statistics),
+    ("CONNS", count),
+];
+
+pub(super) fn subjects() -> Vec<String> {
+    let subjects = KINDS.into_iter().map(|(kind, _)| format!("$SYS.REQ.ACCOUNT.*.{kind}"));
+    subjects.chain(["$SYS.REQ.USER.*.INFO".into()]).collect()
+}
+
+/// `None` for every account. One that happens to be called `PING` still sees only itself.
+fn named_account(request: &Request) -> Option<String> {
+    let name = request.token(3);
+    let is_caller = || Caller::of(&request.message).is_some_and(|caller| caller.acc == name);
+    (name != EVERY_ACCOUNT || is_caller()).then_some(name)
+}
+
+/// Where only one account can be meant, `PING` is the caller's own, as it is in the others.
+fn account(request: &Request) -> String {
+    named_account(request).unwrap_or_else(|| request.system.account_name.clone())
+}
+
+fn connections(request: &Request) -> Result<(), Failure> {
+    let options = ConnzOptions { acc: account(request), ..request.options()? };
+    request.answer(request.system.node.connz(options)?)
+}
+
+fn subscriptions(request: &Request) -> Result<(), Failure> {
+    let options =
+        SubszOptions { account: account(request), subscriptions: true, ..request.options()? };
+    request.answer(request.system.node.subsz(options)?)
+}
+
+/// A node with nothing to tell stays silent.
+fn statistics(request: &Request) -> Result<(), Failure> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Options {
+        accounts: Vec<String>,
+        include_unused: bool,
+    }
+    let Options { accounts, include_unused } = request.options()?;
+    let accounts = named_account(request).map_or(accounts, |name| vec![name]);
+    let statistics = request.system.node.accstatz(|name, connections| {
+        (include_unused || connections > 0)
+            && (accounts.is_empty() || accounts.iter().any(|it| it == name))
+    });
+    if statistics.account_statz.is_empty() { Ok(()) } else { request.answer(statistics) }
+}
+
+/// nats-server peers ask this to enforce an account's connection limit.
+fn count(request: &Request) -> Result<(), Failure> {
+    let (system, account) = (&request.system, account(request));
+    let totals = system.node.hub.registry.totals_of(&account);
+    if totals.connections > 0 {
+        request.send(&system.count_of(&account, &totals));
+    }
+    Ok(())
+}
+
+/// Every node hears the request, but only the caller's own answers.
+pub(super) fn user_info(request: &Request) -> Result<(), Failure> {
+    if !request.message.is_local {
+        return Ok(());
+    }
+    let caller = Caller::of(&request.message).filter(|caller| caller.acc == request.token(3));
+    let caller = caller.ok_or_else(|| Failure::refused("ask on $SYS.REQ.USER.INFO"))?;
+    request.answer(caller.describe(&request.system.node.options()))
+}

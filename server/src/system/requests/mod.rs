@@ -1,0 +1,155 @@
+//! Reads a `$SYS.REQ` request, decides whether it is for this node, and wraps the answer.
+
+mod account;
+mod server;
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio::sync::mpsc;
+
+use super::{ServerInfo, System};
+use crate::broker::Received;
+use crate::snapshot::{BadOption, text};
+
+type Handler = fn(&Request) -> Result<(), Failure>;
+
+pub(super) fn start(system: &Arc<System>) {
+    // Any client can fill the accounts' queue. That must not cost operators their answers.
+    for subjects in [server::subjects(&system.node.hub.node.id), account::subjects()] {
+        tokio::spawn(serve(system.clone(), system.listen(subjects)));
+    }
+}
+
+async fn serve(system: Arc<System>, mut queue: mpsc::Receiver<Received>) {
+    while let Some(message) = queue.recv().await {
+        let mut request = Request { system: system.clone(), message, body: Value::Null };
+        if let Err(error) = request.handle() {
+            request.conclude(Some(error));
+        }
+        tokio::task::yield_now().await;
+    }
+}
+
+#[derive(Clone)]
+struct Request {
+    system: Arc<System>,
+    message: Received,
+    body: Value,
+}
+
+#[derive(Serialize)]
+struct Reply<'a, T> {
+    server: ServerInfo<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Failure>,
+}
+
+#[derive(Serialize)]
+struct Failure {
+    code: u16,
+    description: String,
+}
+
+impl Failure {
+    fn refused(why: impl ToString) -> Self {
+        Self { code: 500, description: why.to_string() }
+    }
+}
+
+impl From<serde_json::Error> for Failure {
+    fn from(error: serde_json::Error) -> Self {
+        Self { code: 400, description: error.to_string() }
+    }
+}
+
+impl From<BadOption> for Failure {
+    fn from(error: BadOption) -> Self {
+        Self::refused(error)
+    }
+}
+
+/// Which servers are to answer.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Audience {
+    server_name: String,
+    cluster: String,
+    host: String,
+    exact_match: bool,
+    tags: Vec<String>,
+}
+
+impl Audience {
+    fn includes(&self, system: &System) -> bool {
+        let (hub, options) = (&system.node.hub, system.node.options());
+        let fits = |wanted: &str, actual: &str| match self.exact_match {
+            true => wanted.is_empty() || actual == wanted,
+            false => actual.contains(wanted),
+        };
+        fits(&self.server_name, &hub.node.name)
+            && fits(&self.cluster, hub.presence().cluster.as_deref().unwrap_or_default())
+            && fits(&self.host, &options.host)
+            && self.tags.iter().all(|tag| options.tags.contains(&tag.to_lowercase()))
+    }
+}
+
+impl Request {
+    fn handle(&mut self) -> Result<(), Failure> {
+        let (realm, kind) = (self.token(2), self.token(4));
+        match (realm.as_str(), kind.as_str()) {
+            // These two take no options, so no body can spoil them.
+            ("USER", _) => account::user_info(self),
+            ("SERVER", "IDZ") => server::identity(self),
+            (realm, kind) => {
+                self.body = parse_body(&self.message.payload)?;
+                let kinds: &[_] = if realm == "SERVER" { &server::KINDS } else { &account::KINDS };
+                // A bare `SERVER.PING` names no kind, and means the first.
+                let (_, handler) =
+                    kinds.iter().find(|(name, _)| *name == kind).unwrap_or(&kinds[0]);
+                match self.options::<Audience>()?.includes(&self.system) {
+                    true => handler(self),
+                    false => Ok(()),
+                }
+            }
+        }
+    }
+
+    /// A token of the subject, counted from 0, or nothing.
+    fn token(&self, index: usize) -> String {
+        text(self.message.subject.tokens().nth(index).unwrap_or_default()).into()
+    }
+
+    fn options<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        Ok(T::deserialize(&self.body)?)
+    }
+
+    /// Replies with `body` as it is.
+    fn send(&self, body: &impl Serialize) {
+        if let Some(reply) = &self.message.reply {
+            self.system.publish(reply.as_bytes(), body);
+        }
+    }
+
+    fn answer(&self, data: impl Serialize) -> Result<(), Failure> {
+        self.send(&Reply { server: self.system.server_info(), data: Some(data), error: None });
+        Ok(())
+    }
+
+    /// Replies to a command, which has no data.
+    fn conclude(&self, error: Option<Failure>) {
+        self.send(&Reply::<()> { server: self.system.server_info(), data: None, error });
+    }
+}
+
+/// Go's tools write `null` for anything unset, the whole body included.
+fn parse_body(payload: &[u8]) -> serde_json::Result<Value> {
+    let json = if payload.trim_ascii().is_empty() { b"null" } else { payload };
+    let mut fields = serde_json::from_slice::<Option<Map<_, _>>>(json)?.unwrap_or_default();
+    fields.retain(|_, value| !value.is_null());
+    Ok(fields.into())
+}
