@@ -3,6 +3,7 @@
 mod accounts;
 mod auth;
 mod backpressure;
+mod binary;
 mod certificates;
 mod client;
 mod config;

@@ -114,8 +114,10 @@ impl Value {
         urls.map(|url| {
             let url = self.with_text(url);
             let (credentials, rest) = split_url(&url)?;
+            // As in Go, `nats://:6222` is on this machine.
+            let rest = format!("{}{rest}", if rest.starts_with(':') { LOOPBACK } else { "" });
             let address =
-                parse_address(rest, DEFAULT_ROUTE_PORT).filter(|address| address.port != 0);
+                parse_address(&rest, DEFAULT_ROUTE_PORT).filter(|address| address.port != 0);
             let wrong = || self.span.error("expected a URL such as `nats://host:6222`");
             Ok(RouteUrl { address: address.ok_or_else(wrong)?, credentials })
         })

@@ -64,16 +64,19 @@ impl Draft {
         let secret = |value: &Option<Value>| value.as_ref().map_or(Ok(None), Value::secret);
         let (token, password) = (secret(&self.token)?, secret(&self.password)?);
         let user = self.user.as_ref().map_or(Ok(None), Value::string)?;
+        // Beside `users`, a variable named `PASS` is common, and is no fault.
+        let has_users = self.users.as_ref().is_some_and(|(users, _)| !users.is_empty());
+        let is_open = user.is_none() && token.is_none() && !has_users;
         match (&self.token, &self.password) {
             (Some(value), _) if token.is_some() && user.is_some() => {
                 return Err(value.span.error("there may be a token or a user, not both"));
             }
-            (_, Some(value)) if password.is_some() && user.is_none() => {
+            (_, Some(value)) if password.is_some() && is_open => {
                 return Err(value
                     .span
                     .error("this password has no user, so it would protect nothing"));
             }
-            (Some(value), _) if token.is_none() => {
+            (Some(value), _) if is_open => {
                 value.span.warn("the token is empty, so none is needed");
             }
             _ => {}

@@ -108,10 +108,8 @@ impl<'a> Parser<'a> {
             if self.eat('{') {
                 self.entries_until_brace(start)?;
             } else if self.eat('}') {
-                self.token(tokens::gap)?;
-                if !self.input.is_empty() {
-                    return Err(self.fault(start, "this `}` closes nothing"));
-                }
+                // nats-server lets this pass, so working files have it.
+                self.span(start).warn("this `}` closes nothing");
             } else {
                 self.entry()?;
             }

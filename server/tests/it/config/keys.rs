@@ -32,13 +32,13 @@ fn addresses_are_read_in_every_form() {
 
 #[test]
 fn routes_keep_their_credentials_and_default_their_port() {
-    let text = "cluster { port: 1, routes: [\n nats-route://a:p%40ss@one:7/\n \"tls://[::1]\", two:8, \"nats://b:x,y@three:9\" ] }";
+    let text = "cluster { port: 1, routes: [\n nats-route://a:p%40ss@one:7/\n \"tls://[::1]\", two:8, nats://:5, \"nats://b:x,y@three:9\" ] }";
     let routes = options(text).cluster.unwrap().routes;
     let addresses: Vec<_> = routes.iter().map(|route| route.address.to_string()).collect();
-    assert_eq!(addresses, ["one:7", "[::1]:6222", "two:8", "three:9"]);
+    assert_eq!(addresses, ["one:7", "[::1]:6222", "two:8", "127.0.0.1:5", "three:9"]);
     let passwords: Vec<_> =
         routes.iter().map(|route| Some(route.credentials.as_ref()?.password.expose())).collect();
-    assert_eq!(passwords, [Some("p@ss"), None, None, Some("x,y")]);
+    assert_eq!(passwords, [Some("p@ss"), None, None, None, Some("x,y")]);
 }
 
 #[test]

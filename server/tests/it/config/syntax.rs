@@ -1,7 +1,7 @@
 use std::fs;
 use std::time::Duration;
 
-use midge_server::config::{Options, Source};
+use midge_server::config::{Options, Source, User};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -22,6 +22,7 @@ fn every_spelling_of_one_config_means_the_same() {
         r#"{"server_name":"edge","ping_max":5,"cluster":{"port":7}}"#,
         "{\n \"server_name\":\n \"\\u0065dge\",\n \"ping_max\": \"5\",\n \"cluster\":\n {\"port\":\n 7}\n}\n",
         "server_name: old\nserver_name: \"\\x65dge\"\nping_max: 5#five\ncluster { name: x }\ncluster { port: 7 }\n}\n",
+        "cluster { port: 7 }}\nserver_name: edge\nping_max: 5",
         "N = edge\nC = { P = 7, port = $P }\nserver_name: $N\nping_max: 5\ncluster: $C",
     ] {
         let options = options(text);
@@ -130,6 +131,12 @@ fn a_variable_is_the_nearest_earlier_entry() {
 fn a_variable_may_have_the_name_of_a_key_that_only_midge_has() {
     let text = "WORKERS = { publish: jobs }\nauthorization { users: [{ user: a, permissions: $WORKERS }] }";
     assert_eq!(options(text).workers, Options::default().workers);
+}
+
+#[test]
+fn a_variable_named_pass_is_not_taken_for_a_password_without_a_user() {
+    let text = "authorization { PASS: secret, users: [{ user: a, password: $PASS }] }";
+    assert_eq!(options(text).authorization.users, [User::new("a", "secret")]);
 }
 
 #[test]
