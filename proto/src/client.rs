@@ -1,11 +1,8 @@
 //! What a client sends to a server.
 
-use bytes::BufMut;
-
-use crate::encode::{self, Encode};
-use crate::line::Line;
-use crate::parser::{Body, Stop};
-use crate::{Control, Limits, Message, ParseError, Side, Subject, Word};
+use crate::cursor::{Cursor, Stop};
+use crate::encode::{self, Buffer, Encode};
+use crate::{Control, Limits, Message, Side, Subject, Word};
 
 /// The side that sends [`ClientOp`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,57 +41,54 @@ impl Side for Client {
     const VERBS: &[&str] = &["PUB", "HPUB", "SUB", "UNSUB"];
 
     #[inline(always)]
-    fn parse<'a>(line: &Line<'a>, body: &mut Body<'a>) -> Result<ClientOp<'a>, Stop> {
-        let is_pub = line.is(b"PUB");
-        if is_pub || line.is(b"HPUB") {
-            let [subject, rest @ ..] = line.arguments()? else {
-                return Err(ParseError::MalformedArguments.into());
-            };
-            Ok(ClientOp::Pub(body.message(subject, rest, !is_pub)?))
-        } else if line.is(b"SUB") {
-            let (subject, queue, sid) = parse_sub(line)?;
-            Ok(ClientOp::Sub { subject, queue, sid })
-        } else if line.is(b"UNSUB") {
-            let (sid, max) = parse_unsub(line)?;
-            Ok(ClientOp::Unsub { sid, max })
+    fn parse_message<'a>(cursor: &mut Cursor<'a>) -> Result<Option<ClientOp<'a>>, Stop> {
+        let is_pub = cursor.verb(b"PUB");
+        if !is_pub && !cursor.verb(b"HPUB") {
+            return Ok(None);
+        }
+        let subject = cursor.word()?;
+        Ok(Some(ClientOp::Pub(cursor.message(subject, !is_pub)?)))
+    }
+
+    fn parse_other<'a>(cursor: &mut Cursor<'a>) -> Result<ClientOp<'a>, Stop> {
+        if cursor.verb(b"SUB") {
+            parse_sub(cursor).map(|(subject, queue, sid)| ClientOp::Sub { subject, queue, sid })
+        } else if cursor.verb(b"UNSUB") {
+            parse_unsub(cursor).map(|(sid, max)| ClientOp::Unsub { sid, max })
         } else {
-            Ok(ClientOp::Control(Control::parse(line)?))
+            Control::parse(cursor).map(ClientOp::Control)
         }
     }
 }
 
 type SubArguments<'a> = (Subject<&'a [u8]>, Option<Word<&'a [u8]>>, Word<&'a [u8]>);
 
-#[inline(always)]
-pub(crate) fn parse_sub<'a>(line: &Line<'a>) -> Result<SubArguments<'a>, ParseError> {
-    match *line.arguments()? {
-        [subject, sid] => Ok((Subject(subject), None, Word(sid))),
-        [subject, queue, sid] => Ok((Subject(subject), Some(Word(queue)), Word(sid))),
-        _ => Err(ParseError::MalformedArguments),
-    }
+#[inline]
+pub(crate) fn parse_sub<'a>(cursor: &mut Cursor<'a>) -> Result<SubArguments<'a>, Stop> {
+    let (subject, second, third) = (cursor.word()?, cursor.word()?, cursor.optional_word()?);
+    cursor.end()?;
+    Ok((Subject(subject), third.map(|_| Word(second)), Word(third.unwrap_or(second))))
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn parse_unsub<'a>(
-    line: &Line<'a>,
-) -> Result<(Word<&'a [u8]>, Option<u64>), ParseError> {
-    match *line.arguments()? {
-        [sid] => Ok((Word(sid), None)),
-        [sid, max] => Ok((Word(sid), str::from_utf8(max).ok().and_then(|max| max.parse().ok()))),
-        _ => Err(ParseError::MalformedArguments),
-    }
+    cursor: &mut Cursor<'a>,
+) -> Result<(Word<&'a [u8]>, Option<u64>), Stop> {
+    let (sid, max) = (cursor.word()?, cursor.optional_word()?);
+    cursor.end()?;
+    Ok((Word(sid), max.and_then(|max| str::from_utf8(max).ok()?.parse().ok())))
 }
 
 impl Encode for ClientOp<'_> {
     #[inline(always)]
-    fn encode_head(&self, out: &mut impl BufMut) -> Option<&[u8]> {
+    fn encode_head(&self, out: &mut impl Buffer) -> Option<&[u8]> {
         match self {
             Self::Pub(message) => {
                 if message.headers.is_some() {
-                    out.put_slice(b"H");
+                    out.put(b"H");
                 }
-                out.put_slice(b"PUB ");
-                out.put_slice(message.subject.0);
+                out.put(b"PUB ");
+                out.put(message.subject.0);
                 message.encode_reply(out);
                 message.encode_sizes_and_headers(out);
                 return Some(message.payload);

@@ -2,11 +2,9 @@
 
 use std::fmt;
 
-use bytes::BufMut;
-
-use crate::encode;
-use crate::line::{self, Line};
-use crate::{Escaped, ParseError};
+use crate::Escaped;
+use crate::cursor::{self, Cursor, Stop};
+use crate::encode::{self, Buffer};
 
 /// An operation that is the same on client, server and route streams.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,11 +26,12 @@ pub enum Control<'a> {
 impl<'a> Control<'a> {
     pub(crate) const VERBS: [&'static str; 6] = ["PING", "PONG", "+OK", "CONNECT", "INFO", "-ERR"];
 
-    pub(crate) fn parse(line: &Line<'a>) -> Result<Self, ParseError> {
+    pub(crate) fn parse(cursor: &mut Cursor<'a>) -> Result<Self, Stop> {
+        let line = cursor.line()?;
         // These verbs need no blank after them: `CONNECT{}` is in use.
         let after = |verb: &[u8]| {
-            let (start, rest) = line.text().split_at_checked(verb.len())?;
-            start.eq_ignore_ascii_case(verb).then(|| line::trim(rest))
+            let (start, rest) = line.split_at_checked(verb.len())?;
+            start.eq_ignore_ascii_case(verb).then(|| cursor::trim(rest))
         };
         if after(b"PING").is_some() {
             Ok(Self::Ping)
@@ -48,7 +47,7 @@ impl<'a> Control<'a> {
             let unquoted = text.strip_prefix(b"'").and_then(|text| text.strip_suffix(b"'"));
             Ok(Self::Err(unquoted.unwrap_or(text)))
         } else {
-            Err(ParseError::UnknownOperation)
+            Err(Stop::UnknownVerb)
         }
     }
 }
@@ -68,13 +67,13 @@ impl fmt::Debug for Control<'_> {
 }
 
 impl encode::Encode for Control<'_> {
-    fn encode_head(&self, out: &mut impl BufMut) -> Option<&[u8]> {
+    fn encode_head(&self, out: &mut impl Buffer) -> Option<&[u8]> {
         match self {
             Self::Connect(json) => encode::text_line(out, b"CONNECT ", json, b""),
             Self::Info(json) => encode::text_line(out, b"INFO ", json, b""),
-            Self::Ping => out.put_slice(b"PING\r\n"),
-            Self::Pong => out.put_slice(b"PONG\r\n"),
-            Self::Ok => out.put_slice(b"+OK\r\n"),
+            Self::Ping => out.put(b"PING\r\n"),
+            Self::Pong => out.put(b"PONG\r\n"),
+            Self::Ok => out.put(b"+OK\r\n"),
             Self::Err(text) => encode::error(out, text),
         }
         None

@@ -4,18 +4,31 @@ use bytes::BufMut;
 
 pub(crate) const CRLF: &[u8] = b"\r\n";
 
+/// Somewhere to encode to. Every [`BufMut`] is one, such as `Vec<u8>` and `BytesMut`.
+pub trait Buffer {
+    /// Appends `bytes`.
+    fn put(&mut self, bytes: &[u8]);
+}
+
+impl<B: BufMut> Buffer for B {
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) {
+        self.put_slice(bytes);
+    }
+}
+
 /// An operation that can be written to the wire.
 pub trait Encode {
     /// Writes the frame up to its payload and returns that payload, if the frame has one.
     /// The caller then owes the payload and a CRLF, and is free to send them without a copy.
-    fn encode_head(&self, out: &mut impl BufMut) -> Option<&[u8]>;
+    fn encode_head(&self, out: &mut impl Buffer) -> Option<&[u8]>;
 
     /// Writes the whole frame.
     #[inline(always)]
-    fn encode(&self, out: &mut impl BufMut) {
+    fn encode(&self, out: &mut impl Buffer) {
         if let Some(payload) = self.encode_head(out) {
-            out.put_slice(payload);
-            out.put_slice(CRLF);
+            out.put(payload);
+            out.put(CRLF);
         }
     }
 
@@ -28,46 +41,48 @@ pub trait Encode {
 }
 
 #[inline(always)]
-pub(crate) fn argument(out: &mut impl BufMut, word: &[u8]) {
-    out.put_slice(b" ");
-    out.put_slice(word);
+pub(crate) fn argument(out: &mut impl Buffer, word: &[u8]) {
+    out.put(b" ");
+    out.put(word);
 }
 
 /// Writes a space and `value`. Copies of a fixed length spare the common sizes a `memcpy` call.
 #[inline(always)]
-pub(crate) fn number(out: &mut impl BufMut, value: u64) {
-    let digit = |place: u64| b'0' + (value / place % 10) as u8;
+pub(crate) fn number(out: &mut impl Buffer, value: u64) {
+    let digit = |place: u32| b'0' + (value as u32 / place % 10) as u8;
     match value {
-        0..10 => out.put_slice(&[b' ', digit(1)]),
-        10..100 => out.put_slice(&[b' ', digit(10), digit(1)]),
-        100..1000 => out.put_slice(&[b' ', digit(100), digit(10), digit(1)]),
+        0..10 => out.put(&[b' ', digit(1)]),
+        10..100 => out.put(&[b' ', digit(10), digit(1)]),
+        100..1000 => out.put(&[b' ', digit(100), digit(10), digit(1)]),
+        1000..10000 => out.put(&[b' ', digit(1000), digit(100), digit(10), digit(1)]),
         _ => argument(out, itoa::Buffer::new().format(value).as_bytes()),
     }
 }
 
 /// Writes `verb` and those of `arguments` that are present, as one line.
-pub(crate) fn line(out: &mut impl BufMut, verb: &[u8], arguments: &[Option<&[u8]>]) {
-    out.put_slice(verb);
+#[inline]
+pub(crate) fn line(out: &mut impl Buffer, verb: &[u8], arguments: &[Option<&[u8]>]) {
+    out.put(verb);
     for word in arguments.iter().flatten() {
         argument(out, word);
     }
-    out.put_slice(CRLF);
+    out.put(CRLF);
 }
 
 /// Writes free text, with any line break in it blanked so that it stays one line.
-pub(crate) fn text_line(out: &mut impl BufMut, before: &[u8], text: &[u8], after: &[u8]) {
-    out.put_slice(before);
+pub(crate) fn text_line(out: &mut impl Buffer, before: &[u8], text: &[u8], after: &[u8]) {
+    out.put(before);
     let mut start = 0;
     for line_break in memchr::memchr2_iter(b'\r', b'\n', text) {
-        out.put_slice(&text[start..line_break]);
-        out.put_slice(b" ");
+        out.put(&text[start..line_break]);
+        out.put(b" ");
         start = line_break + 1;
     }
-    out.put_slice(&text[start..]);
-    out.put_slice(after);
-    out.put_slice(CRLF);
+    out.put(&text[start..]);
+    out.put(after);
+    out.put(CRLF);
 }
 
-pub(crate) fn error(out: &mut impl BufMut, text: &[u8]) {
+pub(crate) fn error(out: &mut impl Buffer, text: &[u8]) {
     text_line(out, b"-ERR '", text, b"'");
 }

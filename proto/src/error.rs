@@ -137,7 +137,7 @@ impl ProtocolError {
 
 /// Writes the whole `-ERR` line.
 impl crate::Encode for ProtocolError {
-    fn encode_head(&self, out: &mut impl bytes::BufMut) -> Option<&[u8]> {
+    fn encode_head(&self, out: &mut impl crate::Buffer) -> Option<&[u8]> {
         crate::encode::error(out, self.to_string().as_bytes());
         None
     }

@@ -1,6 +1,6 @@
 //! The header block of a message: `NATS/1.0[ status[ text]]`, `Name: value` lines, a blank line.
 
-use crate::line;
+use crate::cursor;
 
 const VERSION: &[u8] = b"NATS/1.0";
 
@@ -43,7 +43,7 @@ impl<'a> Headers<'a> {
             rest.split_at(memchr::memchr(b'\n', rest).unwrap_or(rest.len()));
         let text = status_line.trim_ascii();
         let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        let (status, description) = match line::number(&text[..digits]) {
+        let (status, description) = match cursor::number(&text[..digits]) {
             Ok(status) if digits == 3 => (Some(status as u16), text[digits..].trim_ascii()),
             _ => (None, text),
         };

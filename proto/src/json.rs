@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use bytes::BufMut;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{Control, Encode};
+use crate::{Buffer, Control, Encode};
 
 /// A password or token. `Debug` hides it, and it has no `Display`.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,7 +77,7 @@ macro_rules! document {
         }
 
         impl Encode for $name {
-            fn encode_head(&self, out: &mut impl BufMut) -> Option<&[u8]> {
+            fn encode_head(&self, out: &mut impl Buffer) -> Option<&[u8]> {
                 let mut json = Vec::with_capacity(512);
                 serde_json::to_writer(&mut json, self).expect("plain fields always serialise");
                 Control::$verb(&json).encode(out);

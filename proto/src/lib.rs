@@ -7,11 +7,11 @@ mod client;
 #[cfg(feature = "codec")]
 mod codec;
 mod control;
+mod cursor;
 mod encode;
 mod error;
 mod headers;
 mod json;
-mod line;
 mod message;
 mod parser;
 mod route;
@@ -22,7 +22,7 @@ pub use client::{Client, ClientOp};
 #[cfg(feature = "codec")]
 pub use codec::{Codec, CodecError, Frame};
 pub use control::Control;
-pub use encode::Encode;
+pub use encode::{Buffer, Encode};
 pub use error::{ParseError, ProtocolError};
 pub use headers::{HeaderError, Headers, HeadersBuf};
 pub use json::{Connect, Info, JsonError, Secret, SubjectRules};

@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use bytes::BufMut;
-
-use crate::encode::{self, CRLF};
+use crate::encode::{self, Buffer, CRLF};
 use crate::{Escaped, Subject};
 
 /// A borrowed message.
@@ -35,7 +33,7 @@ impl<'a> Message<'a> {
 
     /// Writes ` [reply]`.
     #[inline(always)]
-    pub(crate) fn encode_reply(&self, out: &mut impl BufMut) {
+    pub(crate) fn encode_reply(&self, out: &mut impl Buffer) {
         if let Some(reply) = self.reply {
             encode::argument(out, reply.0);
         }
@@ -43,14 +41,14 @@ impl<'a> Message<'a> {
 
     /// Writes ` [header size] size`, the line end and the headers.
     #[inline(always)]
-    pub(crate) fn encode_sizes_and_headers(&self, out: &mut impl BufMut) {
+    pub(crate) fn encode_sizes_and_headers(&self, out: &mut impl Buffer) {
         if let Some(headers) = self.headers {
             encode::number(out, headers.len() as u64);
         }
         encode::number(out, self.size() as u64);
-        out.put_slice(CRLF);
+        out.put(CRLF);
         if let Some(headers) = self.headers {
-            out.put_slice(headers);
+            out.put(headers);
         }
     }
 }

@@ -2,9 +2,8 @@
 
 use std::marker::PhantomData;
 
-use crate::encode::{CRLF, Encode};
-use crate::line::{self, Line};
-use crate::{Control, Message, ParseError, Subject};
+use crate::cursor::{self, Cursor, Stop};
+use crate::{Control, Encode, ParseError};
 
 /// The sender of a stream: [`Client`](crate::Client), [`Server`](crate::Server) or
 /// [`Route`](crate::Route).
@@ -19,8 +18,12 @@ pub trait Side: Sized {
     #[doc(hidden)]
     const VERBS: &[&str];
 
+    /// `None` if the verb is not that of a message.
     #[doc(hidden)]
-    fn parse<'a>(line: &Line<'a>, body: &mut Body<'a>) -> Result<Self::Op<'a>, Stop>;
+    fn parse_message<'a>(cursor: &mut Cursor<'a>) -> Result<Option<Self::Op<'a>>, Stop>;
+
+    #[doc(hidden)]
+    fn parse_other<'a>(cursor: &mut Cursor<'a>) -> Result<Self::Op<'a>, Stop>;
 }
 
 /// Size limits, both inclusive.
@@ -30,72 +33,6 @@ pub struct Limits {
     pub max_control_line: usize,
     /// For headers plus payload. It is judged from the control line, before they arrive.
     pub max_payload: usize,
-}
-
-/// Why a side did not produce an operation.
-pub enum Stop {
-    Incomplete,
-    Invalid(ParseError),
-}
-
-impl From<ParseError> for Stop {
-    #[inline(always)]
-    fn from(error: ParseError) -> Self {
-        Self::Invalid(error)
-    }
-}
-
-/// The input after a control line.
-pub struct Body<'a> {
-    input: &'a [u8],
-    max_payload: usize,
-    /// How much of it belongs to the frame.
-    len: usize,
-}
-
-impl<'a> Body<'a> {
-    /// Takes a message whose line ends in `[reply] [header size] size`.
-    #[inline(always)]
-    pub(crate) fn message(
-        &mut self,
-        subject: &'a [u8],
-        arguments: &[&'a [u8]],
-        has_headers: bool,
-    ) -> Result<Message<'a>, Stop> {
-        let (reply, header_size, size) = match (has_headers, arguments) {
-            (false, &[size]) => (None, None, size),
-            (false, &[reply, size]) => (Some(reply), None, size),
-            (true, &[header_size, size]) => (None, Some(header_size), size),
-            (true, &[reply, header_size, size]) => (Some(reply), Some(header_size), size),
-            _ => return Err(ParseError::MalformedArguments.into()),
-        };
-        let (header_size, size) = (header_size.map_or(Ok(0), line::number)?, line::number(size)?);
-        if header_size > size {
-            return Err(ParseError::MalformedArguments.into());
-        } else if size > self.max_payload {
-            return Err(ParseError::PayloadTooLarge { size, limit: self.max_payload }.into());
-        }
-        self.len = size + CRLF.len();
-        let Some((content, end)) = self.input.get(..self.len).map(|body| body.split_at(size))
-        else {
-            return Err(self.shortfall(size));
-        };
-        if end != CRLF {
-            return Err(ParseError::UnterminatedPayload.into());
-        }
-        let (headers, payload) = content.split_at(header_size);
-        let headers = has_headers.then_some(headers);
-        Ok(Message { subject: Subject(subject), reply: reply.map(Subject), headers, payload })
-    }
-
-    /// A payload followed by a wrong byte is refused at once, without waiting for one more.
-    #[cold]
-    fn shortfall(&self, size: usize) -> Stop {
-        match self.input.get(size) {
-            None | Some(b'\r') => Stop::Incomplete,
-            Some(_) => ParseError::UnterminatedPayload.into(),
-        }
-    }
 }
 
 /// What an earlier call learnt about the unfinished frame, so that no byte is read twice.
@@ -148,22 +85,45 @@ impl<S: Side> Parser<S> {
     /// unfinished. After `None`, the next call's input must start with the same bytes.
     #[inline(always)]
     pub fn parse<'a>(&mut self, input: &'a [u8]) -> Result<Option<(S::Op<'a>, usize)>, ParseError> {
+        self.parse_message(input).map_or_else(|| self.parse_any(input), |message| Ok(Some(message)))
+    }
+
+    /// The same as [`Parser::parse`] if `input` starts with a whole, valid message. `None` says
+    /// only that `parse` has to decide.
+    ///
+    /// An inner loop on this is faster than one on `parse`, since the compiler then
+    /// knows what kind of operation it has.
+    #[inline(always)]
+    pub fn parse_message<'a>(&self, input: &'a [u8]) -> Option<(S::Op<'a>, usize)> {
+        if !matches!(self.progress, Progress::Fresh) {
+            return None;
+        }
+        let mut cursor = Cursor::new(input, self.limits.max_payload);
+        let op = S::parse_message(&mut cursor).ok()??;
+        let line_len = input.len() - cursor.rest().len();
+        (line_len <= self.limits.max_control_line).then_some((op, line_len + cursor.body_len()))
+    }
+
+    fn parse_any<'a>(&mut self, input: &'a [u8]) -> Result<Option<(S::Op<'a>, usize)>, ParseError> {
         if self.progress != Progress::Fresh && !self.resume(input)? {
             return Ok(None);
         }
-        let Some(line) = Line::scan(input) else {
+        let Some(line_len) = memchr::memchr(b'\n', input).map(|end| end + 1) else {
             return self.await_line_end(input).map(|()| None);
         };
-        if line.len() > self.limits.max_control_line {
-            self.check_line_start(&input[..line.len() - 1])?;
+        if line_len > self.limits.max_control_line {
+            self.check_line_start(&input[..line_len - 1])?;
         }
-        let max_payload = self.limits.max_payload;
-        let mut body = Body { input: &input[line.len()..], max_payload, len: 0 };
-        match S::parse(&line, &mut body) {
-            Ok(op) => Ok(Some((op, line.len() + body.len))),
-            Err(Stop::Invalid(error)) => Err(error),
-            Err(Stop::Incomplete) => {
-                self.progress = Progress::Payload(line.len() + body.len);
+        let mut cursor = Cursor::new(input, self.limits.max_payload);
+        let op = S::parse_message(&mut cursor)
+            .transpose()
+            .unwrap_or_else(|| S::parse_other(&mut cursor));
+        let len = line_len + cursor.body_len();
+        match op.map_err(|stop| cursor.explain(stop)) {
+            Ok(op) => Ok(Some((op, len))),
+            Err(Some(error)) => Err(error),
+            Err(None) => {
+                self.progress = Progress::Payload(len);
                 Ok(None)
             }
         }
@@ -218,7 +178,7 @@ impl<S: Side> Parser<S> {
             return Err(ParseError::UnknownOperation);
         }
         let limit = self.limits.max_control_line;
-        if line::is_too_long(text, limit) {
+        if cursor::is_too_long(text, limit) {
             return Err(ParseError::ControlLineTooLong { limit });
         }
         Ok(())

@@ -2,12 +2,9 @@
 //!
 //! No verb means different things in the two, so one parser reads both.
 
-use bytes::BufMut;
-
-use crate::encode::{self, Encode};
-use crate::line::{self, Line};
-use crate::parser::{Body, Stop};
-use crate::{Control, Limits, Message, ParseError, Side, Subject, Word, client, server};
+use crate::cursor::{self, Cursor, Stop};
+use crate::encode::{self, Buffer, Encode};
+use crate::{Control, Limits, Message, Side, Subject, Word, client, server};
 
 /// The side that sends [`RouteOp`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -92,8 +89,14 @@ impl<'a> Groups<'a> {
     /// The names, in order.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Word<&'a [u8]>> + Clone + use<'a> {
-        let parsed = self.text.split(line::is_blank).filter(|name| !name.is_empty());
-        parsed.map(Word).chain(self.names.iter().copied())
+        let (mut text, mut names) = (self.text, self.names.iter());
+        std::iter::from_fn(move || {
+            text = &text[text.iter().take_while(|byte| cursor::is_blank(byte)).count()..];
+            let name;
+            (name, text) =
+                text.split_at(text.iter().take_while(|byte| !cursor::is_blank(byte)).count());
+            if name.is_empty() { names.next().copied() } else { Some(Word(name)) }
+        })
     }
 }
 
@@ -113,88 +116,87 @@ impl Side for Route {
     const VERBS: &[&str] = &["RMSG", "HMSG", "RS+", "RS-", "MSG", "SUB", "UNSUB"];
 
     #[inline(always)]
-    fn parse<'a>(line: &Line<'a>, body: &mut Body<'a>) -> Result<RouteOp<'a>, Stop> {
-        let is_rmsg = line.is(b"RMSG");
-        if is_rmsg || line.is(b"HMSG") {
-            parse_rmsg(line, body, !is_rmsg)
-        } else if line.is(b"MSG") {
-            let (sid, message) = server::parse_msg(line, body, false)?;
-            Ok(RouteOp::Msg { sid, message })
+    fn parse_message<'a>(cursor: &mut Cursor<'a>) -> Result<Option<RouteOp<'a>>, Stop> {
+        let is_rmsg = cursor.verb(b"RMSG");
+        if is_rmsg || cursor.verb(b"HMSG") {
+            parse_rmsg(cursor, !is_rmsg).map(Some)
+        } else if cursor.verb(b"MSG") {
+            server::parse_msg(cursor, false)
+                .map(|(sid, message)| Some(RouteOp::Msg { sid, message }))
         } else {
-            Ok(parse_line(line)?)
+            Ok(None)
+        }
+    }
+
+    fn parse_other<'a>(cursor: &mut Cursor<'a>) -> Result<RouteOp<'a>, Stop> {
+        let is_interest = cursor.verb(b"RS+");
+        if is_interest || cursor.verb(b"RS-") {
+            let (account, subject) = (Word(cursor.word()?), Subject(cursor.word()?));
+            let op = match cursor.optional_word()?.map(Word) {
+                queue if !is_interest => RouteOp::NoInterest { account, subject, queue },
+                None => RouteOp::Interest { account, subject, queue: None },
+                Some(queue) => {
+                    let weight = cursor::number(cursor.word()?)? as u32;
+                    RouteOp::Interest { account, subject, queue: Some((queue, weight)) }
+                }
+            };
+            cursor.end().map(|()| op)
+        } else if cursor.verb(b"SUB") {
+            client::parse_sub(cursor).map(|(subject, queue, sid)| RouteOp::Sub {
+                subject,
+                queue,
+                sid,
+            })
+        } else if cursor.verb(b"UNSUB") {
+            client::parse_unsub(cursor).map(|(sid, _)| RouteOp::Unsub { sid })
+        } else {
+            Control::parse(cursor).map(RouteOp::Control)
         }
     }
 }
 
 #[inline(always)]
-fn parse_rmsg<'a>(
-    line: &Line<'a>,
-    body: &mut Body<'a>,
-    has_headers: bool,
-) -> Result<RouteOp<'a>, Stop> {
-    let [account, subject, rest @ ..] = line.arguments()? else {
-        return Err(ParseError::MalformedArguments.into());
-    };
-    let (account, size_count) = (Word(*account), 1 + usize::from(has_headers));
-    // A single word before the sizes is always a reply, even `|` or `+`.
-    if rest.len() <= 1 + size_count {
-        let message = body.message(subject, rest, has_headers)?;
-        return Ok(RouteOp::Rmsg { account, groups: Groups::default(), message });
+fn parse_rmsg<'a>(cursor: &mut Cursor<'a>, has_headers: bool) -> Result<RouteOp<'a>, Stop> {
+    let (account, subject) = (Word(cursor.word()?), cursor.word()?);
+    if let [marker @ (b'|' | b'+'), b' ' | b'\t', ..] = cursor.rest() {
+        let mut list = *cursor;
+        list.word()?;
+        let reply = if *marker == b'+' { list.optional_word()? } else { None };
+        let text = list.rest();
+        // The last words seen, and how much of the input was left before each.
+        let (mut words, mut count) = ([(&text[..0], 0); 2], 0);
+        while let (left, Some(word)) = (list.rest().len(), list.optional_word()?) {
+            (words, count) = ([words[1], (word, left)], count + 1);
+        }
+        // With fewer words the marker is itself the reply, as any single word there is.
+        if count + usize::from(reply.is_some()) > 1 + usize::from(has_headers) {
+            let (_, left) = words[usize::from(!has_headers)];
+            let groups = Groups { text: &text[..text.len() - left], names: &[] };
+            *cursor = list;
+            let message =
+                cursor.body(subject, reply, has_headers.then_some(words[0].0), words[1].0)?;
+            return Ok(RouteOp::Rmsg { account, groups, message });
+        }
     }
-    let (reply, mut list) = match *rest {
-        [b"|", ..] => (None, line.after_arguments(3)),
-        [b"+", reply, ..] => (Some(Subject(reply)), line.after_arguments(4)),
-        _ => return Err(ParseError::MalformedArguments.into()),
-    };
-    let mut sizes: [&[u8]; 2] = [&[]; 2];
-    for size in sizes[..size_count].iter_mut().rev() {
-        let start = list.iter().rposition(line::is_blank).map_or(0, |blank| blank + 1);
-        (list, *size) = (line::trim(&list[..start]), &list[start..]);
-    }
-    let message = Message { reply, ..body.message(subject, &sizes[..size_count], has_headers)? };
-    Ok(RouteOp::Rmsg { account, groups: Groups { text: list, names: &[] }, message })
-}
-
-/// Parses the operations that have no payload.
-fn parse_line<'a>(line: &Line<'a>) -> Result<RouteOp<'a>, ParseError> {
-    if line.is(b"RS+") {
-        let (account, subject, queue) = match *line.arguments()? {
-            [account, subject] => (account, subject, None),
-            [account, subject, queue, weight] => {
-                (account, subject, Some((Word(queue), line::number(weight)? as u32)))
-            }
-            _ => return Err(ParseError::MalformedArguments),
-        };
-        Ok(RouteOp::Interest { account: Word(account), subject: Subject(subject), queue })
-    } else if line.is(b"RS-") {
-        let (account, subject, queue) = match *line.arguments()? {
-            [account, subject] => (account, subject, None),
-            [account, subject, queue] => (account, subject, Some(Word(queue))),
-            _ => return Err(ParseError::MalformedArguments),
-        };
-        Ok(RouteOp::NoInterest { account: Word(account), subject: Subject(subject), queue })
-    } else if line.is(b"SUB") {
-        let (subject, queue, sid) = client::parse_sub(line)?;
-        Ok(RouteOp::Sub { subject, queue, sid })
-    } else if line.is(b"UNSUB") {
-        Ok(RouteOp::Unsub { sid: client::parse_unsub(line)?.0 })
-    } else {
-        Control::parse(line).map(RouteOp::Control)
-    }
+    Ok(RouteOp::Rmsg {
+        account,
+        groups: Groups::default(),
+        message: cursor.message(subject, has_headers)?,
+    })
 }
 
 impl Encode for RouteOp<'_> {
     #[inline(always)]
-    fn encode_head(&self, out: &mut impl BufMut) -> Option<&[u8]> {
+    fn encode_head(&self, out: &mut impl Buffer) -> Option<&[u8]> {
         match *self {
             Self::Rmsg { account, groups, ref message } => {
-                out.put_slice(if message.headers.is_some() { b"HMSG " } else { b"RMSG " });
-                out.put_slice(account.0);
+                out.put(if message.headers.is_some() { b"HMSG " } else { b"RMSG " });
+                out.put(account.0);
                 encode::argument(out, message.subject.0);
                 if groups.is_empty() {
                     message.encode_reply(out);
                 } else {
-                    out.put_slice(if message.reply.is_some() { b" +" } else { b" |" });
+                    out.put(if message.reply.is_some() { b" +" } else { b" |" });
                     message.encode_reply(out);
                     groups.iter().for_each(|group| encode::argument(out, group.0));
                 }

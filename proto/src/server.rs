@@ -1,11 +1,8 @@
 //! What a server sends to a client.
 
-use bytes::BufMut;
-
-use crate::encode::{self, Encode};
-use crate::line::Line;
-use crate::parser::{Body, Stop};
-use crate::{Control, Limits, Message, ParseError, Side, Word};
+use crate::cursor::{Cursor, Stop};
+use crate::encode::{self, Buffer, Encode};
+use crate::{Control, Limits, Message, Side, Word};
 
 /// The side that sends [`ServerOp`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,36 +30,35 @@ impl Side for Server {
     const VERBS: &[&str] = &["MSG", "HMSG"];
 
     #[inline(always)]
-    fn parse<'a>(line: &Line<'a>, body: &mut Body<'a>) -> Result<ServerOp<'a>, Stop> {
-        let is_msg = line.is(b"MSG");
-        if is_msg || line.is(b"HMSG") {
-            let (sid, message) = parse_msg(line, body, !is_msg)?;
-            Ok(ServerOp::Msg { sid, message })
-        } else {
-            Ok(ServerOp::Control(Control::parse(line)?))
+    fn parse_message<'a>(cursor: &mut Cursor<'a>) -> Result<Option<ServerOp<'a>>, Stop> {
+        let is_msg = cursor.verb(b"MSG");
+        if !is_msg && !cursor.verb(b"HMSG") {
+            return Ok(None);
         }
+        parse_msg(cursor, !is_msg).map(|(sid, message)| Some(ServerOp::Msg { sid, message }))
+    }
+
+    fn parse_other<'a>(cursor: &mut Cursor<'a>) -> Result<ServerOp<'a>, Stop> {
+        Control::parse(cursor).map(ServerOp::Control)
     }
 }
 
 #[inline(always)]
 pub(crate) fn parse_msg<'a>(
-    line: &Line<'a>,
-    body: &mut Body<'a>,
+    cursor: &mut Cursor<'a>,
     has_headers: bool,
 ) -> Result<(Word<&'a [u8]>, Message<'a>), Stop> {
-    let [subject, sid, rest @ ..] = line.arguments()? else {
-        return Err(ParseError::MalformedArguments.into());
-    };
-    Ok((Word(*sid), body.message(subject, rest, has_headers)?))
+    let (subject, sid) = (cursor.word()?, cursor.word()?);
+    Ok((Word(sid), cursor.message(subject, has_headers)?))
 }
 
 #[inline(always)]
-pub(crate) fn encode_msg_head(out: &mut impl BufMut, sid: Word<&[u8]>, message: &Message<'_>) {
+pub(crate) fn encode_msg_head(out: &mut impl Buffer, sid: Word<&[u8]>, message: &Message<'_>) {
     if message.headers.is_some() {
-        out.put_slice(b"H");
+        out.put(b"H");
     }
-    out.put_slice(b"MSG ");
-    out.put_slice(message.subject.0);
+    out.put(b"MSG ");
+    out.put(message.subject.0);
     encode::argument(out, sid.0);
     message.encode_reply(out);
     message.encode_sizes_and_headers(out);
@@ -70,7 +66,7 @@ pub(crate) fn encode_msg_head(out: &mut impl BufMut, sid: Word<&[u8]>, message: 
 
 impl Encode for ServerOp<'_> {
     #[inline(always)]
-    fn encode_head(&self, out: &mut impl BufMut) -> Option<&[u8]> {
+    fn encode_head(&self, out: &mut impl Buffer) -> Option<&[u8]> {
         match self {
             Self::Msg { sid, message } => {
                 encode_msg_head(out, *sid, message);

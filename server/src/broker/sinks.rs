@@ -157,7 +157,7 @@ impl Courier<'_> {
         let message = Message { headers, ..*message };
         let (mut output, tally) = self.work.staging.to(&client.outbox);
         output
-            .message(&ServerOp::Msg { sid: subscription.sid.borrowed(), message }, message.size());
+            .message(ServerOp::Msg { sid: subscription.sid.borrowed(), message }, message.size());
 
         let address = (&raw const *subscription).addr();
         if tally.address == address {

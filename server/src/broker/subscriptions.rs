@@ -1,6 +1,6 @@
 //! Changes to this node's own subscriptions, each announced to every peer as it happens.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
 use hashbrown::HashTable;
@@ -250,7 +250,9 @@ impl Tables {
     }
 
     fn hash_sid(&self, sid: Word<&[u8]>) -> u32 {
-        self.hasher.hash_one(sid) as u32
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(sid.as_bytes());
+        hasher.finish() as u32
     }
 
     fn find_hashed(&self, client: u64, sid: Word<&[u8]>, hash: u32) -> Option<(AccountId, Key)> {

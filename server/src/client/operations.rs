@@ -48,6 +48,12 @@ impl Session {
         let (mut notes, is_tracing) = (Notes::default(), tracing::enabled!(Level::TRACE));
         let mut rest = &input[..];
         let (is_exhausted, pause) = loop {
+            if let (Some(login), false) = (&self.login, is_tracing) {
+                rest = self.publish_all(&mut batch, login, rest, &mut notes);
+            }
+            if batch.is_full() {
+                break (false, None);
+            }
             let (op, len) = match self.parser.parse(rest) {
                 Ok(Some(parsed)) => parsed,
                 Ok(None) => break (true, None),
@@ -62,14 +68,10 @@ impl Session {
             }
             rest = &rest[len..];
             if is_tracing {
-                trace::inbound(&self.client, &{ op }, &self.settings.options.logging);
+                trace::inbound(&self.client, &op, &self.settings.options.logging);
             }
-            let outcome = match op {
-                ClientOp::Pub(message) => self.publish(&mut batch, &message, &mut notes),
-                other => self.operate(&mut batch, other, &mut notes),
-            };
-            if outcome.is_err() || batch.is_full() {
-                break (false, outcome.err());
+            if let Err(pause) = self.operate(&mut batch, op, &mut notes) {
+                break (false, Some(pause));
             }
         };
 
@@ -95,12 +97,38 @@ impl Session {
             .into()
     }
 
-    #[inline(always)]
-    fn publish(&self, batch: &mut Batch<'_>, message: &Message<'_>, notes: &mut Notes) -> Outcome {
-        let Some(login) = &self.login else { return Ok(()) };
-        if message.headers.is_some() && !self.preferences.headers {
-            return Err(Pause::Fail(ProtocolError::UnknownOperation).into());
+    /// The inner loop: publishes the messages that `input` starts with, and returns the rest.
+    #[inline(never)]
+    fn publish_all<'a>(
+        &self,
+        batch: &mut Batch<'_>,
+        login: &Login,
+        mut input: &'a [u8],
+        notes: &mut Notes,
+    ) -> &'a [u8] {
+        while let Some((ClientOp::Pub(message), len)) = self.parser.parse_message(input)
+            && self.may_send(&message)
+            && !batch.is_full()
+        {
+            input = &input[len..];
+            self.publish(batch, login, &message, notes);
         }
+        input
+    }
+
+    #[inline(always)]
+    fn may_send(&self, message: &Message<'_>) -> bool {
+        message.headers.is_none() || self.preferences.headers
+    }
+
+    #[inline(always)]
+    fn publish(
+        &self,
+        batch: &mut Batch<'_>,
+        login: &Login,
+        message: &Message<'_>,
+        notes: &mut Notes,
+    ) {
         notes.published.count(message.size());
         if self.preferences.pedantic && !message.subject.is_literal() {
             batch.reply(&ProtocolError::InvalidPublishSubject);
@@ -109,7 +137,6 @@ impl Session {
         } else {
             self.publish_checked(batch, login, message);
         }
-        Ok(())
     }
 
     #[inline(never)]
@@ -163,10 +190,14 @@ impl Session {
         }
     }
 
-    /// Everything but a publish.
     #[inline(never)]
     fn operate(&mut self, batch: &mut Batch<'_>, op: ClientOp<'_>, notes: &mut Notes) -> Outcome {
         match op {
+            ClientOp::Pub(message) => match self.login.as_ref().filter(|_| self.may_send(&message))
+            {
+                Some(login) => self.publish(batch, login, &message, notes),
+                None => return Err(Pause::Fail(ProtocolError::UnknownOperation).into()),
+            },
             ClientOp::Sub { subject, queue, sid } => {
                 (notes.is_active, self.has_changed_interest) = (true, true);
                 match self.subscribe(batch, subject, queue, sid) {
@@ -199,7 +230,7 @@ impl Session {
             ClientOp::Control(Control::Err(_)) => {
                 return Err(Pause::Close(CloseReason::PeerClosed).into());
             }
-            ClientOp::Control(Control::Ok | Control::Info(_)) | ClientOp::Pub(_) => {}
+            ClientOp::Control(Control::Ok | Control::Info(_)) => {}
         }
         Ok(())
     }

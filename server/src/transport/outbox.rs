@@ -172,7 +172,7 @@ impl Outbox {
     /// Queues one frame outside any batch, and writes it.
     pub(crate) fn send(self: &Arc<Self>, op: &impl Encode) {
         let mut frames = Frames::pooled();
-        op.encode(&mut frames.copied);
+        op.encode(&mut frames);
         self.push(frames);
         self.flush(Instant::now(), false);
     }

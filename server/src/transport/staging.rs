@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use midge_proto::{Encode, Escaped};
+use midge_proto::{Buffer, Encode, Escaped};
 
 use super::frames::Frames;
 use super::{Condition, Outbox, Traffic};
@@ -44,6 +44,9 @@ struct Common {
     latest: (usize, Option<Bytes>),
     room: isize,
     is_tracing: bool,
+    /// For a clear receiver and for a backlogged one, the size from which a message needs more
+    /// thought than copying.
+    simple_below: [usize; 2],
 }
 
 pub(crate) struct Staging<N> {
@@ -62,7 +65,9 @@ impl<N> Default for Staging<N> {
 impl<N: Default> Staging<N> {
     pub(crate) fn begin(&mut self, input: Bytes) {
         let is_tracing = tracing::enabled!(tracing::Level::TRACE);
-        self.common = Common { input, latest: (0, None), room: BATCH_BYTES as isize, is_tracing };
+        let simple_below = if is_tracing { [0; 2] } else { [SHARE_FROM, SHARE_BACKLOGGED_FROM] };
+        let room = BATCH_BYTES as isize;
+        self.common = Common { input, latest: (0, None), room, is_tracing, simple_below };
     }
 
     #[inline]
@@ -148,26 +153,37 @@ impl Output<'_> {
 
     /// Appends a message's frame, and counts `size` bytes of traffic for it.
     #[inline(always)]
-    pub(crate) fn message(&mut self, op: &impl Encode, size: usize) {
+    pub(crate) fn message(&mut self, op: impl Encode, size: usize) {
         self.traffic.count(size);
-        self.frame(op);
+        if size < self.common.simple_below[usize::from(self.condition != Condition::Clear)] {
+            let mut window = self.frames.window();
+            op.encode(&mut window);
+            if let Some(len) = window.written() {
+                self.frames.advance(len);
+                self.common.room -= len as isize;
+                return;
+            }
+        }
+        Output { frames: self.frames, traffic: self.traffic, common: self.common, ..*self }
+            .frame(&{ op });
     }
 
     /// Appends any frame.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn frame(&mut self, op: &impl Encode) {
-        let start = self.frames.copied.len();
-        if let Some(payload) = op.encode_head(&mut self.frames.copied) {
+        let start = self.frames.copied().len();
+        if let Some(payload) = op.encode_head(self.frames) {
             let share_from =
                 if self.condition == Condition::Clear { SHARE_FROM } else { SHARE_BACKLOGGED_FROM };
             if payload.len() < share_from || !self.splice(payload) {
-                self.frames.copied.extend_from_slice(payload);
+                self.frames.put(payload);
             }
-            self.frames.copied.extend_from_slice(b"\r\n");
+            self.frames.put(b"\r\n");
         }
-        self.common.room -= (self.frames.copied.len() - start) as isize;
+        let frame = &self.frames.copied()[start..];
+        self.common.room -= frame.len() as isize;
         if self.common.is_tracing {
-            trace(&self.frames.copied[start..]);
+            trace(frame);
         }
     }
 

@@ -136,7 +136,7 @@ impl Dialect for Gnatsd {
         let members = crossing.picks.iter().filter_map(|pick| pick.sid);
         for sid in crossing.plain_sid.into_iter().chain(members) {
             if self.limit.allows(message.subject.as_bytes(), used + sid.as_bytes().len()) {
-                out.message(&RouteOp::Msg { sid, message }, message.payload.len());
+                out.message(RouteOp::Msg { sid, message }, message.payload.len());
             }
         }
     }

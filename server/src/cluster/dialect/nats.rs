@@ -91,7 +91,7 @@ impl Nats {
             let listed = names.len() - usize::from(marks);
             let op =
                 RouteOp::Rmsg { account: crossing.account, groups: Groups::new(&names), message };
-            out.message(&op, message.size());
+            out.message(op, message.size());
 
             picks = &picks[listed..];
             if picks.is_empty() {
@@ -134,7 +134,7 @@ impl Dialect for Nats {
         }
         if picks.is_empty() {
             out.message(
-                &RouteOp::Rmsg { account, groups: Groups::default(), message },
+                RouteOp::Rmsg { account, groups: Groups::default(), message },
                 message.size(),
             );
         } else {

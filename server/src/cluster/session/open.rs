@@ -134,31 +134,40 @@ impl OpenRoute {
         reading: &mut Reading,
     ) -> Result<Stop<'a>, Hangup> {
         while !batch.is_full() {
+            if let Some((op, len)) = parser.parse_message(&input[reading.used..]) {
+                reading.used += len;
+                self.apply(&op, batch, reading)?;
+                continue;
+            }
             let Some((op, len)) = parser.parse(&input[reading.used..])? else {
                 return Ok(Stop::OutOfInput);
             };
             reading.used += len;
-            match &op {
-                RouteOp::Rmsg { message, .. } | RouteOp::Msg { message, .. } => {
-                    reading.received.count(message.size());
-                    if message.reply.is_some() {
-                        batch.expect_answer();
-                    }
-                }
-                RouteOp::Control(Control::Ping) => {
-                    match self.snapshot {
-                        Some(_) => self.owed_pongs += 1,
-                        None => batch.reply(&Control::Pong),
-                    }
-                    continue;
-                }
-                RouteOp::Control(control) => return Ok(Stop::Control(*control)),
-                _ => {}
+            match (op, &self.snapshot) {
+                (RouteOp::Control(Control::Ping), Some(_)) => self.owed_pongs += 1,
+                (RouteOp::Control(Control::Ping), None) => batch.reply(&Control::Pong),
+                (RouteOp::Control(control), _) => return Ok(Stop::Control(control)),
+                _ => self.apply(&op, batch, reading)?,
             }
-            reading.was_active = true;
-            self.translator.apply(&op, self.route_id, batch)?;
         }
         Ok(Stop::Full)
+    }
+
+    #[inline(always)]
+    fn apply(
+        &self,
+        op: &RouteOp<'_>,
+        batch: &mut Batch<'_>,
+        reading: &mut Reading,
+    ) -> Result<(), midge_proto::ParseError> {
+        if let RouteOp::Rmsg { message, .. } | RouteOp::Msg { message, .. } = op {
+            reading.received.count(message.size());
+            if message.reply.is_some() {
+                batch.expect_answer();
+            }
+        }
+        reading.was_active = true;
+        self.translator.apply(op, self.route_id, batch)
     }
 
     pub(super) fn deadline(&self) -> Instant {
