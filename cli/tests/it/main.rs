@@ -5,6 +5,7 @@
 
 #![cfg(unix)]
 
+mod bench;
 mod connecting;
 mod failover;
 mod harness;
