@@ -12,6 +12,15 @@ pub(crate) fn cpu_seconds(pid: u32) -> Option<f64> {
     nanoseconds.reduce(|a, b| a + b).map(|sum| sum / 1e9)
 }
 
+/// Seconds that the machine's cores have been busy, or were taken away by its host.
+pub(crate) fn machine_cpu_seconds() -> Option<f64> {
+    const IDLE: [usize; 2] = [3, 4];
+    let stat = fs::read_to_string("/proc/stat").ok()?;
+    let times = stat.split_whitespace().skip(1).take(8).enumerate();
+    let busy = times.filter(|(column, _)| !IDLE.contains(column));
+    busy.map(|(_, hundredths)| Some(hundredths.parse::<f64>().ok()? / 100.0)).sum()
+}
+
 /// Resident bytes.
 pub(crate) fn memory(pid: u32) -> Option<f64> {
     status_bytes(pid, "VmRSS:")

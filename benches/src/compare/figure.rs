@@ -24,6 +24,10 @@ pub(super) enum Figure {
     ServerBusy,
     /// The generator's share of one core, unless it polls.
     GeneratorBusy,
+    /// The share of one core that went to neither.
+    OthersBusy,
+    /// Published bytes in flight.
+    Window,
     P50,
     P99,
     P999,
@@ -54,11 +58,10 @@ impl Figure {
             Self::Rate => scaled(value, 1e3, &["/s", "k/s", "M/s"]),
             Self::Bandwidth => scaled(value, 1e3, &["B/s", "kB/s", "MB/s", "GB/s"]),
             Self::MemoryEach => scaled(value, 1e3, &["B", "kB", "MB"]),
-            Self::PeakMemory => scaled(value, 1024.0, &["B", "KiB", "MiB", "GiB"]),
-            Self::ServerBusy | Self::GeneratorBusy | Self::Kept if value < 0.01 => {
-                format!("{:.3}%", value * 100.0)
+            Self::PeakMemory | Self::Window => scaled(value, 1024.0, &["B", "KiB", "MiB", "GiB"]),
+            Self::ServerBusy | Self::GeneratorBusy | Self::OthersBusy | Self::Kept => {
+                format!("{:.*}%", if value < 0.01 { 3 } else { 0 }, value * 100.0)
             }
-            Self::ServerBusy | Self::GeneratorBusy | Self::Kept => format!("{:.0}%", value * 100.0),
             Self::TimeEach
             | Self::CpuEach
             | Self::P50

@@ -11,13 +11,20 @@ use crate::usage;
 pub(super) struct Meter {
     server_cpu: Option<f64>,
     generator_cpu: Option<f64>,
+    machine_cpu: Option<f64>,
     time: Instant,
 }
 
 impl Meter {
     pub(super) fn start(stage: &Stage) -> Self {
         let server_cpu = stage.total(usage::cpu_seconds);
-        Self { server_cpu, generator_cpu: usage::cpu_seconds(process::id()), time: Instant::now() }
+        let generator_cpu = usage::cpu_seconds(process::id());
+        Self {
+            server_cpu,
+            generator_cpu,
+            machine_cpu: usage::machine_cpu_seconds(),
+            time: Instant::now(),
+        }
     }
 
     pub(super) fn finish(self, stage: &Stage, operations: u64) -> Sample {
@@ -31,6 +38,8 @@ impl Meter {
         let used = |before: Option<f64>, after: Option<f64>| Some((after? - before?).max(0.0));
         let server = used(self.server_cpu, end.server_cpu);
         let generator = used(self.generator_cpu, end.generator_cpu);
+        let ours = server.zip(generator).map(|(server, generator)| server + generator);
+        let others = used(ours, used(self.machine_cpu, end.machine_cpu));
         let (wall, elapsed) = ((end.time - self.time).as_secs_f64(), elapsed.as_secs_f64());
         let operations = Some(operations as f64).filter(|&count| count > 0.0);
         let figures = [
@@ -39,6 +48,7 @@ impl Meter {
             (Figure::CpuEach, server.zip(operations).map(|(cpu, count)| cpu / count)),
             (Figure::ServerBusy, server.map(|cpu| cpu / wall)),
             (Figure::GeneratorBusy, generator.map(|cpu| cpu / wall)),
+            (Figure::OthersBusy, others.map(|cpu| cpu / wall)),
             (Figure::PeakMemory, stage.total(usage::peak_memory)),
         ];
         figures.into_iter().filter_map(|(figure, value)| Some((figure, value?))).collect()

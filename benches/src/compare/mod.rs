@@ -17,7 +17,7 @@ mod table;
 mod trial;
 
 use std::fs;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -62,9 +62,9 @@ pub struct Args {
     /// Measured time in a round; paced and disturbed loads take at least 2
     #[arg(long, default_value = "0.5", value_parser = parse_seconds)]
     seconds: Duration,
-    /// Published bytes in flight to a lone subscriber
-    #[arg(long, value_name = "KIB", default_value_t = 4096, value_parser = clap::value_parser!(u16).range(1..))]
-    window: u16,
+    /// Published KiB in flight [default: whichever of 64 to 4096 suits each server best]
+    #[arg(long, value_name = "KIB")]
+    window: Option<NonZeroU16>,
     /// Let the servers and the load share all cores
     #[arg(long)]
     unpinned: bool,
@@ -88,7 +88,7 @@ struct Settings {
     cores: Cores,
     rounds: usize,
     time: Duration,
-    window: usize,
+    window: Option<usize>,
 }
 
 /// Does what the arguments ask.
@@ -146,7 +146,7 @@ async fn compare(
         cores: if args.unpinned { Cores::Unpinned } else { Cores::pinned()? },
         rounds: args.rounds.get(),
         time: args.seconds,
-        window: usize::from(args.window) * 1024,
+        window: args.window.map(|kib| usize::from(kib.get()) * 1024),
     };
     let mut results = Results {
         peer: identify(&programs[0]).await?,

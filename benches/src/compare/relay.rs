@@ -6,6 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use midge_cli::load::Tape;
 use serde::Serialize;
 
 use super::Settings;
@@ -13,6 +14,7 @@ use super::shapes::SIZE;
 use crate::median::median;
 
 const BLOCK: usize = 256 * 1024;
+const WINDOW: usize = 4 * BLOCK;
 
 /// Medians over the rounds.
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -28,7 +30,7 @@ pub(super) fn measure(settings: Settings) -> Result<Limits> {
     let relay = settings.cores.spawn_server(|| thread::spawn(move || relay(left, right)))?;
     let (mut bandwidths, mut round_trips) = (Vec::new(), Vec::new());
     for _ in 0..settings.rounds {
-        bandwidths.push(bandwidth(&mut near, &mut far, settings)?);
+        bandwidths.push(bandwidth(&mut near, &mut far, settings.time)?);
         round_trips.push(round_trip(&mut near, &mut far, settings.time)?);
     }
     drop((near, far));
@@ -75,16 +77,16 @@ fn relay(left: TcpStream, right: TcpStream) -> io::Result<()> {
     }
 }
 
-fn bandwidth(near: &mut TcpStream, far: &mut TcpStream, settings: Settings) -> io::Result<f64> {
-    let (block, mut buffer) = (vec![b'x'; BLOCK], vec![0; BLOCK]);
+fn bandwidth(near: &mut TcpStream, far: &mut TcpStream, time: Duration) -> io::Result<f64> {
+    let (tape, mut buffer) = (Tape::new(vec![b'x'; BLOCK])?, vec![0; BLOCK]);
     let (started, mut sent, mut received) = (Instant::now(), 0, 0);
     loop {
-        if started.elapsed() >= settings.time {
+        if started.elapsed() >= time {
             if sent == received {
                 return Ok(received as f64 / started.elapsed().as_secs_f64());
             }
-        } else if sent - received < settings.window {
-            sent += moved(near.write(&block))?;
+        } else if sent - received < WINDOW {
+            sent += moved(tape.write_to(&*near, 0..BLOCK))?;
         }
         received += moved(far.read(&mut buffer))?;
     }

@@ -17,6 +17,18 @@ const DETAILS: [(&str, Figure); 7] = [
     ("Peak memory", Figure::PeakMemory),
 ];
 
+type Condition = fn(&Sample) -> bool;
+
+/// Reasons to doubt a row.
+const CAVEATS: [(&str, Condition); 2] = [
+    ("Other processes used over a quarter of a core during", |sample| {
+        sample.get(&Figure::OthersBusy) > Some(&0.25)
+    }),
+    ("The generator, not the server, may have set the pace in", |sample| {
+        sample.get(&Figure::GeneratorBusy) > Some(&0.9)
+    }),
+];
+
 pub(super) struct Table<'a>(pub(super) &'a Results);
 
 impl Display for Table<'_> {
@@ -30,6 +42,13 @@ impl Display for Table<'_> {
             write_grid(f, &header, &suite.rows.iter().map(cells).collect::<Vec<_>>())?;
             if let Some(mean) = suite.geometric_mean {
                 writeln!(f, "\nGeometric mean of the throughput ratios: **{}**", times(mean))?;
+            }
+        }
+        for (caveat, applies) in CAVEATS {
+            let is_affected = |row: &&Row| applies(&row.peer.median) || applies(&row.server.median);
+            let names: Vec<_> = self.0.rows().filter(is_affected).map(|row| row.name).collect();
+            if !names.is_empty() {
+                writeln!(f, "\n{caveat}: {}.", names.join(", "))?;
             }
         }
         if let Some(relay) = relay {

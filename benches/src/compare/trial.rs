@@ -24,6 +24,8 @@ use crate::usage;
 /// Fills caches and buffers, and lets whatever the other side was still doing die down.
 const WARM_UP: Duration = Duration::from_millis(100);
 
+const WINDOWS: [usize; 4] = [64 << 10, 256 << 10, 1 << 20, 4 << 20];
+
 /// How many clients of the connect load are under way at once.
 const CONNECT_WIDTH: usize = 16;
 
@@ -115,12 +117,17 @@ impl<'a> Trial<'a> {
     }
 
     async fn measure(&mut self) -> Result<Sample> {
-        let Settings { time, window, .. } = self.settings;
-        let flood = Run { window, ..Run::new(Limit::Time(time)) };
+        let time = self.settings.time;
+        let flood = Run::new(Limit::Time(time));
         // For what has to span a second's polling, a storm's build-up or enough rare events.
         let long = Run { limit: Limit::Time(time.max(Duration::from_secs(2))), ..flood };
         match self.load.work {
-            Work::Publish(_, Pace::Flood | Pace::HalfOfPeak) => self.warm_round(flood).await,
+            Work::Publish(_, Pace::Flood | Pace::HalfOfPeak) => {
+                let window = self.best_window().await?;
+                let mut sample = self.warm_round(Run { window, ..flood }).await?;
+                sample.insert(Figure::Window, window as f64);
+                Ok(sample)
+            }
             Work::Publish(_, Pace::OnePerWrite) => {
                 self.warm_round(Run { one_per_write: true, ..flood }).await
             }
@@ -156,6 +163,25 @@ impl<'a> Trial<'a> {
                 Ok(meter.finish(&self.stage, 0))
             }
         }
+    }
+
+    /// Servers differ in how much they like to be given at once: nats-server fans out over half as
+    /// fast again with 256 KiB in flight as with 4 MiB. So each gets the window that suits it.
+    async fn best_window(&mut self) -> Result<usize> {
+        if let Some(window) = self.settings.window {
+            return Ok(window);
+        }
+        let mut best = (0.0, 0);
+        // Twice over, so that one disturbed probe does not decide.
+        for window in WINDOWS.repeat(2) {
+            let report =
+                self.traffic.run(&Run { window, ..Run::new(Limit::Time(WARM_UP)) }).await?;
+            let rate = report.received_bytes as f64 / report.elapsed.as_secs_f64();
+            if rate >= best.0 {
+                best = (rate, window);
+            }
+        }
+        Ok(*self.settings.window.insert(best.1))
     }
 
     async fn warm_round(&mut self, run: Run) -> Result<Sample> {

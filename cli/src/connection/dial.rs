@@ -1,5 +1,6 @@
 //! From a URL to an authenticated byte stream: TCP, TLS, WebSocket, `INFO`, `CONNECT`, `PING`.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,9 +15,9 @@ use super::{ConnectError, Credentials, ServerUrl, TlsOptions, tls, trace, websoc
 use crate::terminal::Inert;
 
 /// Anything that carries the protocol's bytes.
-pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + Any {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + Any> Transport for T {}
 
 /// Plain TCP is the bare socket. TLS and WebSocket hold written bytes back until a `flush`.
 pub type Stream = Box<dyn Transport>;

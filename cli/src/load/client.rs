@@ -1,5 +1,6 @@
 //! One connection of a load. It owns no read buffer: all of a thread's clients share one.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::future::{pending, poll_fn};
 use std::ops::Range;
@@ -10,15 +11,19 @@ use std::time::Duration;
 use futures::stream::{self, FuturesUnordered};
 use futures::{StreamExt, TryStreamExt};
 use midge_proto::{ClientOp, Control, Encode, Info, Subject, Word};
-use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWriteExt, Interest, ReadBuf};
+use tokio::net::TcpStream;
 
 use super::scanner::{Event, Scanner};
-use super::{Arrival, LoadError, Subscription};
+use super::{Arrival, LoadError, Subscription, Tape};
 use crate::connection::{Dialer, Link, ServerUrl, Stream};
 use crate::terminal::Inert;
 
 /// Long enough for a slow server to work through a million subscriptions.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Up to this many bytes, passing pages to the socket saves nothing.
+const CHEAPER_TO_COPY: usize = 8 << 10;
 
 thread_local! {
     static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 * 1024]);
@@ -115,9 +120,8 @@ impl Client {
         }
     }
 
-    /// Writes the outbox, and then `frames` without copying them.
-    pub(super) async fn send(&mut self, frames: &[u8]) -> Result<(), LoadError> {
-        if self.outbox.is_empty() && frames.is_empty() {
+    async fn write_outbox(&mut self) -> Result<(), LoadError> {
+        if self.outbox.is_empty() {
             return Ok(());
         }
         while self.written < self.outbox.len() {
@@ -126,10 +130,28 @@ impl Client {
                 written => self.written += written,
             }
         }
-        self.stream.write_all(frames).await?;
         self.stream.flush().await?;
         self.outbox.clear();
         self.written = 0;
+        Ok(())
+    }
+
+    /// Writes the outbox, and then a part of the tape.
+    pub(super) async fn send(
+        &mut self,
+        tape: &Tape,
+        mut part: Range<usize>,
+    ) -> Result<(), LoadError> {
+        self.write_outbox().await?;
+        let socket = (&*self.stream as &dyn Any).downcast_ref::<TcpStream>();
+        let Some(socket) = socket.filter(|_| part.len() > CHEAPER_TO_COPY) else {
+            self.stream.write_all(&tape.bytes()[part]).await?;
+            return Ok(self.stream.flush().await?);
+        };
+        while !part.is_empty() {
+            let write = || tape.write_to(socket, part.clone());
+            part.start += socket.async_io(Interest::WRITABLE, write).await?;
+        }
         Ok(())
     }
 
@@ -139,7 +161,7 @@ impl Client {
         &mut self,
         mut on_arrival: impl FnMut(Arrival<'_>, &mut Vec<u8>),
     ) -> Result<(), LoadError> {
-        self.send(&[]).await?;
+        self.write_outbox().await?;
         poll_fn(|context| {
             READ_BUFFER.with_borrow_mut(|buffer| {
                 let mut buffer = ReadBuf::new(buffer);

@@ -16,6 +16,7 @@ mod run;
 mod scanner;
 mod script;
 mod session;
+mod tape;
 
 pub use barrier::Barrier;
 pub use client::{Client, Endpoint, Placement};
@@ -25,3 +26,4 @@ pub use requests::Calls;
 pub use run::{Limit, Report, Run};
 pub use scanner::Arrival;
 pub use session::Session;
+pub use tape::Tape;

@@ -48,7 +48,7 @@ impl PubSub {
             let publishers = Client::open_many(&placement.senders, flow.publishers).await?;
             publishers.iter().try_for_each(|client| client.check_size(flow.largest_message()))?;
             connected.push(Connected {
-                script: Script::new(flow),
+                script: Script::new(flow)?,
                 copies: flow.copies,
                 publishers: publishers.into_iter().map(|client| (client, 0)).collect(),
                 subscribers,
@@ -187,11 +187,11 @@ impl Publisher<'_> {
                 self.queue_timed(client, batch.start + offset, due);
             }
             tally.sent(count, script.content_len(batch.clone()), window.copies);
-            client.send(script.frames(batch.start + timed..batch.end)).await?;
+            client.send(&script.tape, script.span(batch.start + timed..batch.end)).await?;
             (sent, *cursor) = (sent + count, batch.end % script.len());
 
             // Let the subscribers read while the data is still in the cache.
-            bytes_since_yield += script.frames(batch).len();
+            bytes_since_yield += script.span(batch).len();
             if bytes_since_yield >= 16 * 1024 || pace.is_some() {
                 bytes_since_yield = 0;
                 yield_now().await;
@@ -202,7 +202,7 @@ impl Publisher<'_> {
     fn queue_timed(&self, client: &mut Client, index: usize, due: Duration) {
         let mut stamp = [0; STAMP_PREFIX.len() + 16];
         write!(&mut stamp[..], "{STAMP_PREFIX}{:016x}", due.as_nanos() as u64).expect("it fits");
-        self.script.encode(index, Subject::parse(&stamp).ok(), client.outbox());
+        self.script.encoder.encode(index, Subject::parse(&stamp).ok(), client.outbox());
     }
 
     fn due_time(&self, message: usize) -> Option<Duration> {

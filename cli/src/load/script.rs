@@ -1,11 +1,12 @@
 //! A flow's frames, encoded once, for its publishers to write over and over.
 
+use std::io;
 use std::ops::Range;
 
 use midge_proto::{ClientOp, Encode, Message, Subject};
 
-use super::Flow;
 use super::client::{numbered_subject, sid};
+use super::{Flow, Tape};
 
 /// The most that a publisher writes at once. Script and read buffer then share the L2 cache.
 pub(super) const MAX_BATCH: usize = 256 * 1024;
@@ -17,37 +18,15 @@ struct Offset {
     content: usize,
 }
 
+/// Encodes any of a flow's messages.
 #[derive(Debug)]
-pub(super) struct Script {
+pub(super) struct Encoder {
     flow: Flow,
     filler: Vec<u8>,
-    frames: Vec<u8>,
-    /// One for each message, and one for the end.
-    offsets: Vec<Offset>,
 }
 
-impl Script {
-    pub(super) fn new(flow: &Flow) -> Self {
-        let mut script = Self {
-            flow: Flow { subscribers: Vec::new(), ..flow.clone() },
-            filler: vec![b'x'; flow.largest_message()],
-            frames: Vec::new(),
-            offsets: vec![Offset::default()],
-        };
-        // With churn, an inbox must not come round again so soon that a cache would know it.
-        let cycle = flow.subjects.len().max(flow.sizes.len());
-        let cycle = cycle.max(flow.churn_every.map_or(0, |every| every * 2048));
-        let (mut frames, mut content) = (Vec::new(), 0);
-        while frames.len() < MAX_BATCH {
-            for index in script.len()..script.len() + cycle {
-                content += script.encode(index, None, &mut frames);
-                script.offsets.push(Offset { wire: frames.len(), content });
-            }
-        }
-        Self { frames, ..script }
-    }
-
-    /// Writes message `index` afresh, with any churn behind it, and returns its size.
+impl Encoder {
+    /// Writes message `index`, with any churn behind it, and returns its size.
     pub(super) fn encode(
         &self,
         index: usize,
@@ -70,6 +49,31 @@ impl Script {
         }
         message.size()
     }
+}
+
+#[derive(Debug)]
+pub(super) struct Script {
+    pub(super) encoder: Encoder,
+    pub(super) tape: Tape,
+    /// One for each message, and one for the end.
+    offsets: Vec<Offset>,
+}
+
+impl Script {
+    pub(super) fn new(flow: &Flow) -> io::Result<Self> {
+        let encoder = Encoder { flow: flow.clone(), filler: vec![b'x'; flow.largest_message()] };
+        // With churn, an inbox must not come round again so soon that a cache would know it.
+        let cycle = flow.subjects.len().max(flow.sizes.len());
+        let cycle = cycle.max(flow.churn_every.map_or(0, |every| every * 2048));
+        let (mut frames, mut offsets, mut content) = (Vec::new(), vec![Offset::default()], 0);
+        while frames.len() < MAX_BATCH {
+            for _ in 0..cycle {
+                content += encoder.encode(offsets.len() - 1, None, &mut frames);
+                offsets.push(Offset { wire: frames.len(), content });
+            }
+        }
+        Ok(Self { encoder, tape: Tape::new(frames)?, offsets })
+    }
 
     /// How many messages there are before the script starts again.
     pub(super) fn len(&self) -> usize {
@@ -77,7 +81,7 @@ impl Script {
     }
 
     pub(super) fn mean_frame_len(&self) -> usize {
-        self.frames.len() / self.len()
+        self.tape.bytes().len() / self.len()
     }
 
     /// How many messages from `start` on it takes to fill `bytes`, or to reach the end.
@@ -86,8 +90,9 @@ impl Script {
         self.offsets[start..self.len()].partition_point(|offset| offset.wire < end)
     }
 
-    pub(super) fn frames(&self, messages: Range<usize>) -> &[u8] {
-        &self.frames[self.offsets[messages.start].wire..self.offsets[messages.end].wire]
+    /// Where these messages are on the tape.
+    pub(super) fn span(&self, messages: Range<usize>) -> Range<usize> {
+        self.offsets[messages.start].wire..self.offsets[messages.end].wire
     }
 
     /// The sum of these messages' sizes.
