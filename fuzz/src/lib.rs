@@ -8,9 +8,13 @@ mod model;
 #[path = "../../proto/tests/it/stream.rs"]
 mod stream;
 
+mod config;
+mod connection;
 mod protocol;
 mod table;
 
+pub use config::config;
+pub use connection::connection;
 pub use protocol::{client, headers, route, server};
 pub use table::sublist;
 
@@ -20,6 +24,8 @@ pub type Check = fn(&[u8]);
 /// Every check, by the name of its target and of its folder in `seeds/`.
 pub const TARGETS: &[(&str, Check)] = &[
     ("client", client),
+    ("config", config),
+    ("connection", connection),
     ("headers", headers),
     ("route", route),
     ("server", server),

@@ -13,7 +13,7 @@ const UNLIMITED: Limits = Limits { max_control_line: usize::MAX, max_payload: us
 pub type Outcome<'a, S> = (Vec<<S as Side>::Op<'a>>, Result<usize, ParseError>);
 
 /// Offers the parser `step` more bytes at a time.
-fn parse_in_steps<S: Side>(limits: Limits, input: &[u8], step: usize) -> Outcome<'_, S> {
+pub fn parse_in_steps<S: Side>(limits: Limits, input: &[u8], step: usize) -> Outcome<'_, S> {
     let mut parser = Parser::<S>::new(limits);
     let (mut ops, mut start, mut end) = (Vec::new(), 0, 0);
     loop {
