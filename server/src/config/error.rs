@@ -56,7 +56,7 @@ impl ConfigError {
     }
 
     pub(super) fn advise(mut self, advice: impl Into<String>) -> Self {
-        self.0.advice = Some(advice.into());
+        self.0.advice = Some(inert(&advice.into()));
         self
     }
 
@@ -67,7 +67,7 @@ impl ConfigError {
     fn headline(&self) -> String {
         let Details { place, key, reason, .. } = &*self.0;
         let place = place.as_ref().map(|place| place.name.as_str());
-        [place, *key, Some(reason)].into_iter().flatten().collect::<Vec<_>>().join(": ")
+        inert(&[place, *key, Some(reason)].into_iter().flatten().collect::<Vec<_>>().join(": "))
     }
 
     /// Several lines for a terminal, which point at the fault in its line.
@@ -91,6 +91,11 @@ impl fmt::Display for ConfigError {
 }
 
 impl std::error::Error for ConfigError {}
+
+/// `text` with nothing in it that could break a line or drive a terminal.
+pub(super) fn inert(text: &str) -> String {
+    text.replace('\t', " ").replace(char::is_control, "\u{FFFD}")
+}
 
 /// The candidate that `word` is most likely a slip for.
 pub(super) fn nearest<'a>(

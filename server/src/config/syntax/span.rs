@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Load;
 use crate::config::ConfigError;
-use crate::config::error::{Excerpt, Place};
+use crate::config::error::{Excerpt, Place, inert};
 
 const ELLIPSIS: &str = "…";
 
@@ -72,12 +72,12 @@ impl Span {
         let (culprit, after) = rest.split_at(self.range.len().min(rest.len()));
 
         let lead = leading_key(before);
-        let mut text = String::from(lead);
+        let mut text = inert(lead);
         if lead.len() < before.len() {
             text.extend([ELLIPSIS, " "]);
         }
         let start = text.len();
-        text.push_str(if show { culprit } else { ELLIPSIS });
+        text.push_str(&inert(if show { culprit } else { ELLIPSIS }));
         let culprit = start..text.len();
         if show && !after.trim().is_empty() {
             text.extend([" ", ELLIPSIS]);
