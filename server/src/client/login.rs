@@ -114,7 +114,11 @@ impl Session {
     ) -> Result<(), CloseReason> {
         let authenticator = &self.settings.port(self.client.is_websocket).authenticator;
         let verdict = authenticator.authenticate(&self.credentials, &self.hub.offload);
-        let Some(identity) = connection.during(verdict).await? else {
+        let verdict = connection.during_login(verdict).await.map_err(|reason| match reason {
+            CloseReason::AuthenticationTimeout => self.fail(&ProtocolError::AuthenticationTimeout),
+            other => other,
+        })?;
+        let Some(identity) = verdict else {
             self.client.profile.lock().user = self.credentials.user_name().map(Arc::from);
             return Err(self.fail(&ProtocolError::AuthorizationViolation));
         };

@@ -161,8 +161,8 @@ impl Driver {
     async fn pump(&self, session: &mut Session, connection: &mut Connection) -> CloseReason {
         loop {
             if let Some((connect, expected)) = session.unchecked_login() {
-                match connection.during(is_route_authorized(expected, connect, &self.offload)).await
-                {
+                let verdict = is_route_authorized(expected, connect, &self.offload);
+                match Box::pin(connection.during_login(verdict)).await {
                     Ok(is_authorized) => session.login_checked(Instant::now(), is_authorized),
                     Err(reason) => return reason,
                 }

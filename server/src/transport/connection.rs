@@ -27,6 +27,10 @@ const FREE_INPUT: usize = 4 << 10;
 const LINGER: Duration = Duration::from_millis(100);
 const LINGER_BEHIND: Duration = Duration::from_secs(2);
 
+/// See [`Connection::during_login`]. Clients wait at least two seconds for their first PONG.
+const PROMPT_LOGIN: Duration = Duration::from_secs(1);
+const SLOWEST_LOGIN: Duration = Duration::from_secs(30);
+
 pub(crate) enum Event {
     /// Bytes from a frame boundary on. Give them back with [`Connection::consumed`].
     Input(Bytes),
@@ -183,6 +187,27 @@ impl Connection {
             _ => Poll::Pending,
         })
         .await
+    }
+
+    /// Awaits the verdict on a login, which may be queued behind many password hashes.
+    ///
+    /// It gives up on a peer that has hung up, or else abandoned logins would keep the queue
+    /// long for ever. A prompt verdict is still awaited, for a peer that publishes and leaves.
+    pub(crate) async fn during_login<T>(
+        &mut self,
+        verdict: impl Future<Output = T>,
+    ) -> Result<T, CloseReason> {
+        let mut verdict = pin!(verdict);
+        if let Ok(prompt) = timeout(PROMPT_LOGIN, self.during(&mut verdict)).await {
+            return prompt;
+        }
+        tokio::select! {
+            done = timeout(SLOWEST_LOGIN, verdict) => done.map_err(|_| CloseReason::AuthenticationTimeout),
+            reason = poll_fn(|cx| match self.poll_output(cx, None).0.ending {
+                Some(ending) => Poll::Ready(ending.reason),
+                None => self.inbox.poll_hangup(cx).map(|()| CloseReason::PeerClosed),
+            }) => Err(reason),
+        }
     }
 
     /// Waits until everything queued has been written or thrown away.

@@ -17,6 +17,8 @@ const BUFFER_SIZE: usize = 256 << 10;
 /// A longer unfinished frame is completed in a buffer of its own instead of being copied back.
 const MAX_CARRIED: usize = 64 << 10;
 
+const MAX_READ_AHEAD: usize = 4 << 10;
+
 thread_local! {
     static BUFFER: RefCell<BytesMut> = RefCell::default();
 }
@@ -67,6 +69,18 @@ impl Inbox {
             self.partial = Vec::new();
             Poll::Ready(Ok(Some(buffer.split().freeze())))
         })
+    }
+
+    /// Reads a little ahead of a session that has stopped early, to see whether the stream ends.
+    pub(super) fn poll_hangup(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while self.partial.len() + self.unread.len() < MAX_READ_AHEAD {
+            let mut more = Vec::with_capacity(MAX_READ_AHEAD);
+            let Ok(1..) = ready!(poll_read_buf(Pin::new(&mut self.reader), cx, &mut more)) else {
+                return Poll::Ready(());
+            };
+            self.unread = [&mem::take(&mut self.partial)[..], &self.unread, &more].concat().into();
+        }
+        Poll::Pending
     }
 
     fn poll_large_frame(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {

@@ -1,7 +1,7 @@
 //! Who gets in: tokens, passwords, NKeys, stand-ins for missing credentials, and timeouts.
 
 use std::io::{BufRead, BufReader};
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::process::{Command, Stdio};
 
 use data_encoding::{BASE64, BASE64URL_NOPAD};
@@ -208,4 +208,33 @@ fn no_secret_reaches_the_log_even_when_tracing() {
     server.wait().unwrap();
     log.extend(lines);
     assert!(logins.is_ok() && log.contains("CONNECT") && !log.contains("hush"), "{log}");
+}
+
+#[test]
+fn a_client_that_publishes_and_hangs_up_behind_a_bcrypt_login_is_heard() {
+    let hash = bcrypt::hash("pw", 4).unwrap();
+    let node = node(&format!(
+        "authorization {{ users: [{{user: ann, password: '{hash}'}}, {{user: bob, password: pw}}] }}"
+    ));
+    let (mut ann, mut bob) =
+        (Wire::open(node.addresses().client), Wire::connect_with(&node, &login("bob")));
+    bob.exchange("SUB a 1\r\n");
+    ann.send(connect_line(&login("ann")) + "PUB a 0\r\n\r\n");
+    ann.stream.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(bob.receive().unwrap(), "MSG a 1 0|");
+}
+
+#[test]
+fn logins_that_are_abandoned_in_the_bcrypt_queue_are_never_judged() {
+    // Far more work than any machine does before the node looks for clients that have left.
+    let costly = bcrypt::hash("pw", 4).unwrap().replace("$04$", "$13$");
+    let node = node(&format!("authorization {{ user: ann, password: '{costly}', timeout: 60 }}"));
+    let mut guesses: Vec<_> = (0..100).map(|_| Wire::open(node.addresses().client)).collect();
+    for guess in &mut guesses {
+        guess.send(connect_line(&login("ann")) + "PING\r\n");
+        guess.stream.shutdown(Shutdown::Write).unwrap();
+    }
+    let endings: Vec<_> = guesses.iter_mut().map(Wire::until_closed).collect();
+    assert!(endings.iter().any(Vec::is_empty));
+    assert!(endings.iter().flatten().all(|answer| answer == REFUSED));
 }

@@ -1,6 +1,7 @@
-//! TLS on the client port: when the handshake comes, whom it admits, and what it carries.
+//! TLS on the client port and on routes: when the handshake comes, whom it admits, what it carries.
 
-use std::io::Write;
+use std::io::{Read, Write};
+use std::net::TcpListener;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use data_encoding::HEXLOWER;
@@ -9,12 +10,13 @@ use rcgen::{
     CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyPair, PublicKeyData,
     SanType, date_time_ymd,
 };
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::version::{TLS12, TLS13};
-use rustls::{CipherSuite, NamedGroup};
+use rustls::{CipherSuite, NamedGroup, ServerConfig, ServerConnection};
 
 use crate::auth::{NOTHING, REFUSED, login};
 use crate::certificates::{Authority, Holder, TlsClient, TlsSocket, dial, named};
-use crate::fixture::{Wire, connect_line, node};
+use crate::fixture::{Wire, connect_line, eventually, node, options};
 
 /// Reads the plain INFO and starts TLS.
 pub fn upgrade(node: &Node, client: &TlsClient<'_>) -> Wire<TlsSocket> {
@@ -220,4 +222,83 @@ fn each_name_is_served_with_its_own_certificate() {
     for host in ["127.0.0.1", "second.test"] {
         assert!(admits(&node, &TlsClient { host, ..authority.client() }), "{host}");
     }
+}
+
+/// A node with a route listener, which dials `host` at the route port of `seed`.
+fn member(tls: &str, seed: Option<(&str, &Node)>) -> Node {
+    let route = seed.map(|(host, seed)| {
+        format!("'nats://{host}:{}'", seed.addresses().cluster.unwrap().port())
+    });
+    node(&format!(
+        "cluster {{ name: c, listen: '127.0.0.1:-1', routes: [{}]\n{tls} }}",
+        route.unwrap_or_default()
+    ))
+}
+
+/// Whether the route port greets this client.
+fn greets(node: &Node, client: &TlsClient<'_>) -> bool {
+    client.wrap(dial(node.addresses().cluster.unwrap())).read_exact(&mut [0; 4]).is_ok()
+}
+
+fn await_route(from: &Node, to: &Node) {
+    let (mut publisher, mut subscriber) = (Wire::connect(from), Wire::subscribe(to, "a 1"));
+    eventually("a message crosses the route", || {
+        publisher.exchange("PUB a 0\r\n\r\n");
+        subscriber.flush().pop()
+    });
+}
+
+#[test]
+fn a_route_port_wants_a_certificate_even_without_verify() {
+    let (authority, foreign) = (Authority::new(), Authority::new());
+    let node = member(&authority.block(""), None);
+    assert!(greets(&node, &authority.client().showing(&authority.issue(&named("peer", &[])))));
+    assert!(!greets(&node, &authority.client().showing(&foreign.issue(&named("peer", &[])))));
+    assert!(!greets(&node, &authority.client()));
+}
+
+#[test]
+fn checking_known_urls_admits_only_peers_named_in_routes() {
+    let authority = Authority::new();
+    let other = member(&authority.block(""), None);
+    let node = member(
+        &authority.block("verify_cert_and_check_known_urls: true"),
+        Some(("127.0.0.1", &other)),
+    );
+    let [known, unknown] =
+        [["127.0.0.1"], ["other.test"]].map(|hosts| authority.issue(&named("peer", &hosts)));
+    assert!(greets(&node, &authority.client().showing(&known)));
+    assert!(!greets(&node, &authority.client().showing(&unknown)));
+}
+
+#[test]
+fn nodes_may_share_one_self_signed_certificate() {
+    let authority = Authority::new();
+    let tls = authority.block_for(&authority.itself(), "");
+    let seed = member(&tls, None);
+    await_route(&member(&tls, Some(("127.0.0.1", &seed))), &seed);
+}
+
+#[test]
+fn a_dialled_peer_must_have_the_dialled_name_unless_insecure() {
+    let authority = Authority::new();
+    let misnamed = authority.block_for(&authority.issue(&named("node", &["other.test"])), "");
+    let seed = member(&misnamed, None);
+    await_route(&member(&authority.block("insecure: true"), Some(("127.0.0.1", &seed))), &seed);
+
+    // The same certificate on a listener that can report how the node's handshake ends.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let _node = node(&format!(
+        "cluster {{ listen: '127.0.0.1:-1', routes: ['nats://{}']\n{} }}",
+        listener.local_addr().unwrap(),
+        authority.block("")
+    ));
+    let identity = options(&misnamed).tls.unwrap().identities.remove(0);
+    let config = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(identity.chain, identity.key.clone_key());
+    let mut session = ServerConnection::new(config.unwrap().into()).unwrap();
+    assert!(session.complete_io(&mut listener.accept().unwrap().0).is_err());
 }
