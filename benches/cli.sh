@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Times the midge command beside the official one, against one nats-server on loopback.
+# Times the midge command beside the official one, against one server on loopback.
 #
-#   cargo build --release -p midge-cli && benches/cli.sh
+#   cargo build --release -p midge-cli && benches/cli.sh [one_shot pub_lines sub_raw bench]
 #
 # MIDGE, NATS and NATS_SERVER name the programs, and ROUNDS how often each load alternates between
 # the two commands. Figures are medians of wall-clock time, process start included. A run counts
@@ -12,6 +12,7 @@ shopt -s inherit_errexit
 midge=${MIDGE:-$(dirname "$0")/../target/release/midge}
 nats=${NATS:-nats}
 rounds=${ROUNDS:-5}
+loads=${*:-one_shot pub_lines sub_raw bench}
 readonly starts=20 line_count=200000 messages=1000000
 body=$(printf '%0128d' 0)
 
@@ -94,6 +95,7 @@ measure() {
 
 compare() {
     local label=$1 load=$2 count=$3 ours=() theirs=()
+    [[ " $loads " == *" $load "* ]] || return 0
     for _ in $(seq "$rounds"); do
         ours+=("$(measure "$load" "$midge" "$count")")
         theirs+=("$(measure "$load" "$nats" "$count")")
