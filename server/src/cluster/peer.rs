@@ -11,6 +11,8 @@ use url::{Host, Url};
 
 use crate::config::Address;
 
+const MAX_GOSSIPED_URLS: usize = 8;
+
 /// A node's identity, which is new at every start.
 pub type ServerId = Arc<str>;
 
@@ -134,7 +136,7 @@ impl Peer {
             .unwrap_or_else(|| SocketAddr::new(source, info.port).into());
         let name = if info.server_name.is_empty() { &info.server_id } else { &info.server_name };
         // nats-server checks the cluster name in gossip too, and hangs up on the messenger.
-        let introduction = Info {
+        let mut introduction = Info {
             ip: Some(endpoint.to_url()),
             nonce: None,
             cluster: None,
@@ -143,6 +145,9 @@ impl Peer {
             export: None,
             ..info.clone()
         };
+        // The receiver learns these again first hand, and gnatsd takes only 4 KiB in a line.
+        introduction.connect_urls.truncate(MAX_GOSSIPED_URLS);
+        introduction.ws_connect_urls.clear();
         Self {
             id: info.server_id.as_str().into(),
             name: name.clone(),

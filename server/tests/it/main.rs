@@ -6,6 +6,7 @@ mod backpressure;
 mod binary;
 mod certificates;
 mod client;
+mod cluster;
 mod config;
 #[allow(dead_code)]
 mod fixture;

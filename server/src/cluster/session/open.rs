@@ -8,7 +8,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use midge_proto::{Control, Info, Parser, ProtocolError, RouteOp, SubjectRules};
+use midge_proto::{
+    Control, Escaped, Info, ParseError, Parser, ProtocolError, RouteOp, SubjectRules,
+};
 
 use super::{Context, Greeting};
 use crate::broker::{Batch, Route, RouteId, SnapshotCursor};
@@ -133,8 +135,9 @@ impl OpenRoute {
         input: &'a [u8],
         reading: &mut Reading,
     ) -> Result<Stop<'a>, Hangup> {
+        let is_tracing = tracing::enabled!(tracing::Level::TRACE);
         while !batch.is_full() {
-            if let Some((op, len)) = parser.parse_message(&input[reading.used..]) {
+            if !is_tracing && let Some((op, len)) = parser.parse_message(&input[reading.used..]) {
                 reading.used += len;
                 self.apply(&op, batch, reading)?;
                 continue;
@@ -142,6 +145,9 @@ impl OpenRoute {
             let Some((op, len)) = parser.parse(&input[reading.used..])? else {
                 return Ok(Stop::OutOfInput);
             };
+            if is_tracing && !matches!(op, RouteOp::Control(Control::Connect(_))) {
+                self.trace(&input[reading.used..][..len]);
+            }
             reading.used += len;
             match (op, &self.snapshot) {
                 (RouteOp::Control(Control::Ping), Some(_)) => self.owed_pongs += 1,
@@ -159,7 +165,7 @@ impl OpenRoute {
         op: &RouteOp<'_>,
         batch: &mut Batch<'_>,
         reading: &mut Reading,
-    ) -> Result<(), midge_proto::ParseError> {
+    ) -> Result<(), ParseError> {
         if let RouteOp::Rmsg { message, .. } | RouteOp::Msg { message, .. } = op {
             reading.received.count(message.size());
             if message.reply.is_some() {
@@ -168,6 +174,12 @@ impl OpenRoute {
         }
         reading.was_active = true;
         self.translator.apply(op, self.route_id, batch)
+    }
+
+    #[cold]
+    fn trace(&self, frame: &[u8]) {
+        let line = frame.split(|&byte| byte == b'\r').next().unwrap_or_default();
+        tracing::trace!("route {:?} - <<- [{}]", self.peer.name, Escaped(line));
     }
 
     pub(super) fn deadline(&self) -> Instant {
