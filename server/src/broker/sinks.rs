@@ -156,8 +156,7 @@ impl Courier<'_> {
             message.headers.filter(|block| !block.is_empty() && client.takes_headers.load(Relaxed));
         let message = Message { headers, ..*message };
         let (mut output, tally) = self.work.staging.to(&client.outbox);
-        output
-            .message(ServerOp::Msg { sid: subscription.sid.borrowed(), message }, message.size());
+        output.message(ServerOp::Msg { sid: subscription.sid.borrowed(), message }, message.size());
 
         let address = (&raw const *subscription).addr();
         if tally.address == address {

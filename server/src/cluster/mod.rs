@@ -80,8 +80,8 @@ impl Cluster {
     }
 
     /// Where this node's clients could connect instead.
-    pub fn client_urls(&self) -> ClientUrls {
-        self.mesh.profile().client_urls(&self.mesh.outlook.borrow().peer_urls)
+    pub fn client_urls(&self, outlook: &Outlook) -> ClientUrls {
+        self.mesh.profile().client_urls(&outlook.peer_urls)
     }
 
     /// Applies new routes, credentials, certificates, permissions and advertised addresses.

@@ -85,7 +85,8 @@ impl Peering {
 
     fn tell_clients(&self) {
         let is_lame_duck = self.is_lame_duck.lock();
-        let (outlook, urls) = (self.cluster.outlook().borrow().clone(), self.cluster.client_urls());
+        let outlook = self.cluster.outlook().borrow().clone();
+        let urls = self.cluster.client_urls(&outlook);
         self.hub.update_presence(|presence| {
             presence.cluster = Some(outlook.name.clone());
             presence.connect_urls.clone_from(&urls.tcp);
