@@ -142,6 +142,8 @@ document! {
         connect_info: bool,
         /// The account that the connection is in.
         remote_account: Option<String>,
+        /// That account is the system account.
+        acc_is_sys: bool,
         /// Routes: the URL at which to dial the node.
         ip: Option<String>,
         /// Routes: the interest that the node announces.

@@ -274,7 +274,8 @@ impl Session {
         if !std::mem::replace(&mut self.has_had_pong, true) && self.preferences.takes_info {
             let remote_account =
                 self.login.as_ref().map(|login| login.identity.account.to_string());
-            batch.reply(&Info { connect_info: true, remote_account, ..self.info() });
+            let acc_is_sys = remote_account == self.settings.options.system_account;
+            batch.reply(&Info { connect_info: true, remote_account, acc_is_sys, ..self.info() });
         }
     }
 

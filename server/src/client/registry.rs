@@ -1,7 +1,7 @@
 //! Who is connected, who was, and the counts that outlive a connection.
 //!
-//! Live traffic is counted on each client and only summed when somebody asks, so that no message
-//! writes to anything that the whole node shares.
+//! Traffic is counted on each client and on its account, without this lock. So totals cost the
+//! same however many clients there are.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -13,10 +13,13 @@ use tokio::sync::{Notify, mpsc};
 
 use crate::broker::{Client, Closed};
 use crate::config::GLOBAL_ACCOUNT;
-use crate::transport::{CloseReason, Traffic};
+use crate::transport::{CloseReason, GroupMeter, Traffic};
 
 /// Events that nobody has taken yet; further ones are dropped.
 const EVENT_BACKLOG: usize = 16 << 10;
+
+/// Connections listed under one hold of the lock, which the I/O threads take too.
+const STEP: usize = 2048;
 
 /// As with nats-server, clients of the global account cause no events. The text is the account.
 pub(crate) enum ClientEvent {
@@ -44,20 +47,29 @@ impl Totals {
         self.closed_for.iter().filter(|(why, _)| why.is_slow_consumer()).map(|(_, n)| n).sum()
     }
 
-    fn add_traffic(&mut self, client: &Client) {
-        self.received += client.received.read();
-        self.sent += client.outbox.sent.read();
-    }
-
     fn add_open(&mut self) {
         self.connections += 1;
         self.total_connections += 1;
     }
 
-    fn add_closed(&mut self, client: &Client, reason: CloseReason) {
+    fn add_closed(&mut self, reason: CloseReason) {
         self.connections -= 1;
-        self.add_traffic(client);
         *self.closed_for.entry(reason).or_default() += 1;
+    }
+}
+
+#[derive(Default)]
+struct Account {
+    /// Without traffic, which is in the meters.
+    counts: Totals,
+    received: Arc<GroupMeter>,
+    sent: Arc<GroupMeter>,
+}
+
+impl Account {
+    fn add_traffic_to(&self, totals: &mut Totals) {
+        totals.received += self.received.read();
+        totals.sent += self.sent.read();
     }
 }
 
@@ -73,9 +85,9 @@ struct State {
     /// By id, with the account once there is one.
     open: BTreeMap<u64, (Arc<Client>, Option<Arc<str>>)>,
     closed: VecDeque<Arc<Client>>,
-    /// Traffic in these is that of closed clients only.
+    /// Without traffic, which the accounts count.
     node: Totals,
-    accounts: HashMap<Arc<str>, Totals>,
+    accounts: HashMap<Arc<str>, Account>,
     remote_connections: HashMap<String, usize>,
     events: Option<mpsc::Sender<ClientEvent>>,
 }
@@ -89,7 +101,15 @@ impl State {
 impl Registry {
     /// The open connections, oldest first.
     pub(crate) fn open(&self) -> Vec<Arc<Client>> {
-        self.state.lock().open.values().map(|(client, _)| client.clone()).collect()
+        let mut clients = Vec::<Arc<Client>>::with_capacity(self.len());
+        loop {
+            let (listed, next) = (clients.len(), clients.last().map_or(0, |last| last.id + 1));
+            let state = self.state.lock();
+            clients.extend(state.open.range(next..).take(STEP).map(|(_, (it, _))| it.clone()));
+            if clients.len() < listed + STEP {
+                return clients;
+            }
+        }
     }
 
     /// The most recently closed connections, in the order of their closing.
@@ -108,24 +128,16 @@ impl Registry {
     pub(crate) fn totals(&self) -> Totals {
         let state = self.state.lock();
         let mut totals = state.node.clone();
-        state.open.values().for_each(|(client, _)| totals.add_traffic(client));
+        state.accounts.values().for_each(|account| account.add_traffic_to(&mut totals));
         totals
     }
 
-    /// The same for each account that has ever had a client.
-    pub(crate) fn account_totals(&self) -> HashMap<Arc<str>, Totals> {
-        let state = self.state.lock();
-        let mut accounts = state.accounts.clone();
-        for (client, account) in state.open.values() {
-            if let Some(totals) = account.as_ref().and_then(|account| accounts.get_mut(account)) {
-                totals.add_traffic(client);
-            }
-        }
-        accounts
-    }
-
     pub(crate) fn totals_of(&self, account: &str) -> Totals {
-        self.account_totals().remove(account).unwrap_or_default()
+        let state = self.state.lock();
+        let Some(account) = state.accounts.get(account) else { return Totals::default() };
+        let mut totals = account.counts.clone();
+        account.add_traffic_to(&mut totals);
+        totals
     }
 
     /// The accounts that have ever had a client.
@@ -135,7 +147,7 @@ impl Registry {
 
     /// How many accounts have a client now.
     pub(crate) fn active_accounts(&self) -> usize {
-        self.state.lock().accounts.values().filter(|totals| totals.connections > 0).count()
+        self.state.lock().accounts.values().filter(|it| it.counts.connections > 0).count()
     }
 
     /// Sets how many clients of `account` the other nodes have, which count towards its limit.
@@ -181,15 +193,17 @@ impl Registry {
     ) -> bool {
         let state = &mut *self.state.lock();
         let remote = state.remote_connections.get(&**account).copied().unwrap_or(0);
-        let totals = state.accounts.entry(account.clone()).or_default();
-        if limit.is_some_and(|limit| totals.connections + remote >= limit) {
+        let Account { counts, received, sent } = state.accounts.entry(account.clone()).or_default();
+        if limit.is_some_and(|limit| counts.connections + remote >= limit) {
             return false;
         }
-        totals.add_open();
+        counts.add_open();
+        client.received.join(received);
+        client.outbox.sent.join(sent);
         let previous =
             state.open.get_mut(&client.id).and_then(|(_, it)| it.replace(account.clone()));
         if let Some(previous) = previous.and_then(|previous| state.accounts.get_mut(&previous)) {
-            previous.connections -= 1;
+            previous.counts.connections -= 1;
         }
         client.profile.lock().account = Some(account.clone());
         if &**account != GLOBAL_ACCOUNT {
@@ -203,9 +217,9 @@ impl Registry {
         client.profile.lock().closed = Some(closed);
         let mut state = self.state.lock();
         let Some((_, account)) = state.open.remove(&client.id) else { return };
-        state.node.add_closed(client, closed.reason);
-        if let Some(totals) = account.as_ref().and_then(|account| state.accounts.get_mut(account)) {
-            totals.add_closed(client, closed.reason);
+        state.node.add_closed(closed.reason);
+        if let Some(account) = account.as_ref().and_then(|name| state.accounts.get_mut(name)) {
+            account.counts.add_closed(closed.reason);
         }
         if closed.reason == CloseReason::AuthenticationFailure {
             state.emit(ClientEvent::AuthenticationFailed(client.clone()));

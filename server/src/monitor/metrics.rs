@@ -1,35 +1,34 @@
-//! `/metrics`: the snapshots as Prometheus metrics, in the OpenMetrics text format.
+//! `/metrics`: the snapshots in Prometheus's text format.
 //!
 //! A label is a configured account, a peer or one of a fixed set of words, never a client's text.
 
 use std::fmt;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
+use super::reply::Reply;
 use crate::client::PROTOCOL_VERSION;
 use crate::cluster::RouteView;
 use crate::snapshot::{AccountStats, Health, Load, Observer};
 use crate::transport::{CloseReason, Traffic};
 
-pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-pub(super) fn render(node: &Observer) -> String {
+pub(super) fn render(node: &Observer) -> Reply {
     let (load, mut scrape) = (node.load(), Scrape::default());
     describe_node(&mut scrape, node, &load);
     describe_traffic(&mut scrape, &load);
     describe_trouble(&mut scrape, node, &load);
     describe_routes(&mut scrape, node, &load.routes);
-    describe_accounts(&mut scrape, &node.accstatz(|_, _| true).account_statz);
+    describe_accounts(&mut scrape, &node.accstatz(|_| true).account_statz);
 
     let (mut registry, mut body) = (Registry::default(), String::new());
     registry.register_collector(Box::new(scrape));
-    text::encode(&mut body, &registry).expect("writing to a string cannot fail");
-    body
+    prometheus_text::encode(&mut body, &registry).expect("writing to a string cannot fail");
+    Reply::new(prometheus_text::CONTENT_TYPE, body)
 }
 
 fn describe_node(scrape: &mut Scrape, node: &Observer, load: &Load) {

@@ -5,6 +5,7 @@
 mod endpoints;
 mod metrics;
 mod query;
+mod reply;
 mod server;
 mod status_page;
 

@@ -1,31 +1,21 @@
 //! The files of the status page, which are part of the binary.
 
-use axum::http::HeaderName;
-use axum::http::header::CONTENT_SECURITY_POLICY;
+use super::reply::Reply;
 
-use super::endpoints::Reply;
+const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-pub(super) struct File {
-    pub content_type: &'static str,
-    text: &'static str,
-}
+/// What the page loads: path, content type and content.
+pub(super) const FILES: [(&str, &str, &str); 8] = [
+    ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+    ("/status.css", "text/css; charset=utf-8", include_str!("page/status.css")),
+    ("/status.js", SCRIPT, include_str!("page/status.js")),
+    ("/chart.js", SCRIPT, include_str!("page/chart.js")),
+    ("/cluster.js", SCRIPT, include_str!("page/cluster.js")),
+    ("/dom.js", SCRIPT, include_str!("page/dom.js")),
+    ("/endpoints.js", SCRIPT, include_str!("page/endpoints.js")),
+    ("/format.js", SCRIPT, include_str!("page/format.js")),
+];
 
-pub(super) const HTML: File =
-    File { content_type: "text/html; charset=utf-8", text: include_str!("page/index.html") };
-pub(super) const STYLE: File =
-    File { content_type: "text/css; charset=utf-8", text: include_str!("page/status.css") };
-pub(super) const SCRIPT: File =
-    File { content_type: "text/javascript; charset=utf-8", text: include_str!("page/status.js") };
-
-/// The page shows text that clients chose. Should any ever become markup, it could do nothing.
-pub(super) const POLICY: (HeaderName, &str) = (
-    CONTENT_SECURITY_POLICY,
-    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
-     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
-);
-
-impl File {
-    pub(super) fn reply(&self) -> Reply {
-        Reply::new(self.content_type, self.text)
-    }
+pub(super) fn index() -> Reply {
+    Reply::new("text/html; charset=utf-8", include_str!("page/index.html"))
 }

@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::format::{is_default, text};
 use super::{BadOption, Observer, Stamp, no_such_account};
-use crate::client::Totals;
 use crate::config::{self, Account, ExportKind, Mapping, ResponseType};
 use crate::transport::Traffic;
 
@@ -108,7 +107,7 @@ impl Observer {
         let config = self.config.load();
         let account = config.accounts.iter().find(|account| account.name == name);
         let account = account.ok_or_else(|| no_such_account(name))?;
-        let stats = self.account_stats(name, &self.hub.registry.totals_of(name));
+        let stats = self.account_stats(name);
         Ok(AccountDetail {
             account_name: name.into(),
             update_time: config.load_time,
@@ -125,19 +124,14 @@ impl Observer {
         })
     }
 
-    /// The accounts that `is_wanted` picks by their name and number of connections.
-    pub(crate) fn accstatz(&self, is_wanted: impl Fn(&str, usize) -> bool) -> Accstatz<'_> {
-        let (config, none) = (self.config.load(), Totals::default());
-        let totals = self.hub.registry.account_totals();
-        let rows = config.accounts.iter().filter_map(|Account { name, .. }| {
-            let totals = totals.get(name.as_str()).unwrap_or(&none);
-            is_wanted(name, totals.connections).then(|| self.account_stats(name, totals))
-        });
-        Accstatz { stamp: self.stamp(), account_statz: rows.collect() }
+    pub(crate) fn accstatz(&self, is_wanted: impl Fn(&AccountStats) -> bool) -> Accstatz<'_> {
+        let config = self.config.load();
+        let rows = config.accounts.iter().map(|account| self.account_stats(&account.name));
+        Accstatz { stamp: self.stamp(), account_statz: rows.filter(is_wanted).collect() }
     }
 
-    pub(crate) fn account_stats(&self, name: &str, totals: &Totals) -> AccountStats {
-        let broker = &self.hub.broker;
+    pub(crate) fn account_stats(&self, name: &str) -> AccountStats {
+        let (broker, totals) = (&self.hub.broker, self.hub.registry.totals_of(name));
         AccountStats {
             acc: name.into(),
             name: name.into(),

@@ -13,11 +13,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use super::System;
-use crate::client::{Registry, Totals};
+use crate::client::Registry;
 use crate::cluster::{Cluster, ServerId};
+use crate::snapshot::AccountStats;
 
-/// The least time between two rounds of announcements, since each adds up every client's traffic.
-const MIN_GAP: Duration = Duration::from_millis(25);
+/// Changes within this time of an announcement share the next, so a storm of clients causes few.
+const MIN_GAP: Duration = Duration::from_millis(5);
 
 /// The accounts whose counts are to be announced.
 #[derive(Default)]
@@ -36,27 +37,20 @@ impl Changes {
 pub(super) async fn announce_changes(system: Arc<System>) {
     loop {
         system.changes.wake.notified().await;
-        let (changed, mut totals) = (mem::take(&mut *system.changes.accounts.lock()), None);
+        let changed = mem::take(&mut *system.changes.accounts.lock());
         for account in changed {
+            let event = || system.count_event(system.node.account_stats(&account));
             // nats-server has both spellings, and its nodes listen to the first.
-            for subject in [
-                format!("$SYS.SERVER.ACCOUNT.{account}.CONNS"),
-                format!("$SYS.ACCOUNT.{account}.SERVER.CONNS"),
-            ] {
-                system.announce(&subject, || {
-                    let all =
-                        totals.get_or_insert_with(|| system.node.hub.registry.account_totals());
-                    system.count_of(&account, all.entry(account.clone()).or_default())
-                });
-            }
+            system.announce(&format!("$SYS.SERVER.ACCOUNT.{account}.CONNS"), event);
+            system.announce(&format!("$SYS.ACCOUNT.{account}.SERVER.CONNS"), event);
         }
         tokio::time::sleep(MIN_GAP).await;
     }
 }
 
 impl System {
-    pub(super) fn count_of(&self, account: &str, totals: &Totals) -> impl Serialize + use<'_> {
-        self.advisory("account_connections", self.node.account_stats(account, totals))
+    pub(super) fn count_event(&self, stats: AccountStats) -> impl Serialize {
+        self.advisory("account_connections", stats)
     }
 }
 

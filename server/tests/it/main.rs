@@ -11,7 +11,9 @@ mod config;
 #[allow(dead_code)]
 mod fixture;
 mod isolation;
+mod monitor;
 mod permissions;
 mod reload;
+mod system;
 mod tls;
 mod websocket;

@@ -12,13 +12,13 @@ use crate::fixture::{Wire, connect_line, options};
 use crate::permissions::{cannot_publish, publish_all};
 use crate::tls;
 
-struct Reloadable {
-    node: Node,
-    config: Arc<Mutex<String>>,
+pub struct Reloadable {
+    pub node: Node,
+    pub config: Arc<Mutex<String>>,
 }
 
 impl Reloadable {
-    fn start(text: &str) -> Self {
+    pub fn start(text: &str) -> Self {
         let config = Arc::new(Mutex::new(text.to_owned()));
         let source = config.clone();
         let node = midge_server::start_reloadable(options(text), move || {
@@ -27,12 +27,12 @@ impl Reloadable {
         Self { node: node.unwrap(), config }
     }
 
-    fn try_reload(&self, text: &str) -> Result<(), ReloadError> {
+    pub fn try_reload(&self, text: &str) -> Result<(), ReloadError> {
         text.clone_into(&mut self.config.lock().unwrap());
         block_on(self.node.reload())
     }
 
-    fn reload(&self, text: &str) {
+    pub fn reload(&self, text: &str) {
         self.try_reload(text).unwrap();
     }
 

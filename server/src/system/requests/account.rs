@@ -6,7 +6,7 @@
 use serde::Deserialize;
 
 use super::{Failure, Handler, Request};
-use crate::snapshot::{ConnzOptions, SubszOptions};
+use crate::snapshot::{AccountStats, ConnzOptions, SubszOptions};
 use crate::system::user::Caller;
 
 /// In place of a name, it asks about every account.
@@ -58,19 +58,17 @@ fn statistics(request: &Request) -> Result<(), Failure> {
     }
     let Options { accounts, include_unused } = request.options()?;
     let accounts = named_account(request).map_or(accounts, |name| vec![name]);
-    let statistics = request.system.node.accstatz(|name, connections| {
-        (include_unused || connections > 0)
-            && (accounts.is_empty() || accounts.iter().any(|it| it == name))
+    let statistics = request.system.node.accstatz(|AccountStats { acc, conns, .. }| {
+        (include_unused || *conns > 0) && (accounts.is_empty() || accounts.contains(acc))
     });
     if statistics.account_statz.is_empty() { Ok(()) } else { request.answer(statistics) }
 }
 
 /// nats-server peers ask this to enforce an account's connection limit.
 fn count(request: &Request) -> Result<(), Failure> {
-    let (system, account) = (&request.system, account(request));
-    let totals = system.node.hub.registry.totals_of(&account);
-    if totals.connections > 0 {
-        request.send(&system.count_of(&account, &totals));
+    let stats = request.system.node.account_stats(&account(request));
+    if stats.conns > 0 {
+        request.send(&request.system.count_event(stats));
     }
     Ok(())
 }
