@@ -23,7 +23,6 @@ mod auth;
 mod broker;
 #[allow(dead_code, unused_imports)]
 mod client;
-#[allow(dead_code, unused_imports)]
 mod cluster;
 pub mod config;
 pub mod logging;

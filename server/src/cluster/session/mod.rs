@@ -35,6 +35,8 @@ pub struct Session {
     /// The CONNECT of a peer that dialled. It is checked again if a reload changes the password.
     login: Option<Box<Connect>>,
     is_login_unchecked: bool,
+    /// The cluster name in our greeting.
+    first_name: ClusterName,
 }
 
 /// What every phase works with.
@@ -83,6 +85,7 @@ impl Session {
         let mut parser = Parser::default();
         parser.limits.max_payload = MAX_EARLY_PAYLOAD;
         Self {
+            first_name: profile.name.clone(),
             context: Context { mesh, link, profile },
             parser,
             phase,
@@ -246,6 +249,9 @@ impl Session {
             (Hangup::Transport(reason), _) if reason.is_slow_consumer() => {
                 tracing::warn!("{link} - Route closed: {why}, with {discarded} bytes pending");
             }
+            (Hangup::Protocol(_) | Hangup::Parse(_) | Hangup::Json(_), _) if was_working => {
+                tracing::warn!("{link} - Route closed: {why}");
+            }
             _ if was_working => tracing::info!("{link} - Route closed: {why}"),
             _ if why.is_routine() || self.is_quiet_end(why) => {
                 tracing::debug!("{link} - Closed: {why}");
@@ -266,6 +272,8 @@ impl Session {
             self.context.link.dial.is_some() && matches!(self.phase, Phase::Greeting { .. });
         match why {
             Hangup::Transport(reason) => *reason == CloseReason::Shutdown || !is_unanswered_dial,
+            // nats-server turns away a made-up name once, and that is how we learn its own.
+            Hangup::PeerError(_) => self.first_name != self.context.mesh.profile().name,
             _ => false,
         }
     }
