@@ -10,15 +10,18 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::System;
-use crate::client::Registry;
+use crate::client::Hub;
 use crate::cluster::{Cluster, ServerId};
 use crate::snapshot::AccountStats;
 
 /// Changes within this time of an announcement share the next, so a storm of clients causes few.
 const MIN_GAP: Duration = Duration::from_millis(5);
+
+/// Peers announce all their accounts at once.
+const BACKLOG: usize = 16 << 10;
 
 /// The accounts whose counts are to be announced.
 #[derive(Default)]
@@ -68,21 +71,29 @@ struct Sender {
     id: ServerId,
 }
 
-/// By account, each peer's connections.
-#[derive(Default)]
-struct Ledger(HashMap<String, HashMap<ServerId, u32>>);
+struct Ledger {
+    hub: Arc<Hub>,
+    peers: watch::Receiver<Vec<ServerId>>,
+    /// By account, each peer's connections.
+    counts: HashMap<String, HashMap<ServerId, u32>>,
+}
 
 impl Ledger {
-    fn record(&mut self, Count { server, acc, conns }: Count, registry: &Registry) {
-        let counts = self.0.entry(acc.clone()).or_default();
-        counts.insert(server.id, conns);
-        registry.set_remote_connections(&acc, sum(counts));
+    /// Takes counts from present peers only, and for configured accounts, which bounds the ledger.
+    fn record(&mut self, announcement: &[u8]) {
+        let Ok(Count { server, acc, conns }) = serde_json::from_slice(announcement) else { return };
+        if self.hub.broker.account(&acc).is_some() && self.peers.borrow().contains(&server.id) {
+            let counts = self.counts.entry(acc.clone()).or_default();
+            counts.insert(server.id, conns);
+            self.hub.registry.set_remote_connections(&acc, sum(counts));
+        }
     }
 
-    fn keep_only(&mut self, peers: &[ServerId], registry: &Registry) {
-        for (account, counts) in &mut self.0 {
+    fn forget_lost_peers(&mut self) {
+        let peers = self.peers.borrow_and_update().clone();
+        for (account, counts) in &mut self.counts {
             counts.retain(|peer, _| peers.contains(peer));
-            registry.set_remote_connections(account, sum(counts));
+            self.hub.registry.set_remote_connections(account, sum(counts));
         }
     }
 }
@@ -92,19 +103,14 @@ fn sum(counts: &HashMap<ServerId, u32>) -> usize {
 }
 
 pub(super) fn follow_peers(system: &System, cluster: &Cluster) {
-    let mut announcements = system.listen(["$SYS.SERVER.ACCOUNT.*.CONNS".into()]);
-    let (hub, mut peers, mut ledger) =
-        (system.node.hub.clone(), cluster.peers(), Ledger::default());
+    let mut announcements = system.listen(["$SYS.SERVER.ACCOUNT.*.CONNS".into()], BACKLOG);
+    let mut ledger =
+        Ledger { hub: system.node.hub.clone(), peers: cluster.peers(), counts: HashMap::new() };
     tokio::spawn(async move {
         loop {
             tokio::select! {
-                Ok(()) = peers.changed() => ledger.keep_only(&peers.borrow_and_update().clone(), &hub.registry),
-                Some(announcement) = announcements.recv() => {
-                    let count = serde_json::from_slice::<Count>(&announcement.payload).ok().filter(|count| {
-                        hub.broker.account(&count.acc).is_some() && peers.borrow().contains(&count.server.id)
-                    });
-                    count.into_iter().for_each(|count| ledger.record(count, &hub.registry));
-                }
+                Ok(()) = ledger.peers.changed() => ledger.forget_lost_peers(),
+                Some(announcement) = announcements.recv() => ledger.record(&announcement.payload),
                 else => return,
             }
         }

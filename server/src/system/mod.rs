@@ -24,9 +24,6 @@ use crate::broker::{AccountId, Received};
 use crate::client::PROTOCOL_VERSION;
 use crate::snapshot::{Observer, is_default};
 
-/// Messages that may wait in one queue. Further requests are told that nobody responds.
-const BACKLOG: usize = 1024;
-
 /// Asks the node to reload its configuration, and to send back why it could not.
 pub(crate) type ReloadRequest = oneshot::Sender<Result<(), String>>;
 
@@ -94,8 +91,12 @@ impl System {
     }
 
     /// One queue for the messages on all of `filters`.
-    fn listen(&self, filters: impl IntoIterator<Item = String>) -> mpsc::Receiver<Received> {
-        let (sender, receiver) = mpsc::channel(BACKLOG);
+    fn listen(
+        &self,
+        filters: impl IntoIterator<Item = String>,
+        backlog: usize,
+    ) -> mpsc::Receiver<Received> {
+        let (sender, receiver) = mpsc::channel(backlog);
         for filter in filters {
             let filter = Filter::parse(&filter).expect("made of constants and the server id");
             self.node.hub.broker.subscribe_in_process(self.account, filter, sender.clone());
@@ -107,22 +108,19 @@ impl System {
         format!("$SYS.SERVER.{}.{event}", self.node.hub.node.id)
     }
 
-    fn has_listeners(&self, subject: &str) -> bool {
-        let broker = &self.node.hub.broker;
-        Subject::parse(subject).is_ok_and(|it| broker.has_outside_interest(self.account, it))
-    }
-
     /// Publishes an event, which is only made if somebody listens.
     fn announce<T: Serialize>(&self, subject: &str, event: impl FnOnce() -> T) {
-        if self.has_listeners(subject) {
-            self.publish(subject.as_bytes(), &event());
+        let broker = &self.node.hub.broker;
+        if let Ok(subject) = Subject::parse(subject)
+            && broker.has_outside_interest(self.account, subject)
+        {
+            self.publish(subject, &to_json(&event()));
         }
     }
 
-    fn publish(&self, subject: &[u8], body: &impl Serialize) {
-        if let (false, Ok(subject)) = (self.has_signed_off.load(Relaxed), Subject::new(subject)) {
-            let json = serde_json::to_vec(body).expect("replies and events are plain data");
-            self.node.hub.broker.publish(self.account, Message::new(subject, &json));
+    fn publish(&self, subject: Subject<&[u8]>, payload: &[u8]) {
+        if !self.has_signed_off.load(Relaxed) {
+            self.node.hub.broker.publish(self.account, Message::new(subject, payload));
         }
     }
 
@@ -142,4 +140,8 @@ impl System {
             time: Timestamp::now(),
         }
     }
+}
+
+fn to_json(body: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(body).expect("replies and events are plain data")
 }

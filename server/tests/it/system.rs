@@ -242,6 +242,15 @@ fn a_reply_larger_than_max_payload_crosses_a_route() {
 }
 
 #[test]
+fn a_reply_that_could_overflow_a_route_is_refused() {
+    let node = node(&format!("{ACCOUNTS}max_payload: 1KB, max_pending: 256KB"));
+    let mut user = User::login(&node, "a");
+    user.0.exchange((0..200).map(|n| format!("SUB {n:01000} {n}\r\n")).collect::<String>());
+    assert_eq!(user.ask("ACCOUNT.PING.CONNZ", r#"{"subscriptions":true}"#)["error"]["code"], 500);
+    assert_eq!(user.ask("ACCOUNT.PING.CONNZ", "")["data"]["connections"][0]["subscriptions"], 201);
+}
+
+#[test]
 fn an_operator_can_move_kick_and_reload() {
     let config = format!("{HTTP}{ACCOUNTS}");
     let server = Reloadable::start(&config);

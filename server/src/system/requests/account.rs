@@ -21,8 +21,7 @@ pub(super) const KINDS: [(&str, Handler); 5] = [
 ];
 
 pub(super) fn subjects() -> Vec<String> {
-    let subjects = KINDS.into_iter().map(|(kind, _)| format!("$SYS.REQ.ACCOUNT.*.{kind}"));
-    subjects.chain(["$SYS.REQ.USER.*.INFO".into()]).collect()
+    KINDS.map(|(kind, _)| format!("$SYS.REQ.ACCOUNT.*.{kind}")).into()
 }
 
 /// `None` for every account. One that happens to be called `PING` still sees only itself.

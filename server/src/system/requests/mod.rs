@@ -4,32 +4,49 @@ mod account;
 mod server;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 
-use super::{ServerInfo, System};
+use super::{ServerInfo, System, to_json};
 use crate::broker::Received;
 use crate::snapshot::{BadOption, text};
 
 type Handler = fn(&Request) -> Result<(), Failure>;
 
+/// Requests that may wait in one queue. Further ones are told that nobody responds.
+const BACKLOG: usize = 1024;
+
+/// A request that takes longer than this is followed by a rest, so that a stream of them can use
+/// neither the whole control thread nor a route's whole bandwidth.
+const COSTLY: Duration = Duration::from_millis(2);
+const REST_FACTOR: u32 = 3;
+
+/// Data of this size is always sent, however low `max_pending` is.
+const SMALL_REPLY: usize = 64 << 10;
+
 pub(super) fn start(system: &Arc<System>) {
-    // Any client can fill the accounts' queue. That must not cost operators their answers.
-    for subjects in [server::subjects(&system.node.hub.node.id), account::subjects()] {
-        tokio::spawn(serve(system.clone(), system.listen(subjects)));
+    // Any client can fill the accounts' queue. That must not cost others their answers.
+    let users = vec!["$SYS.REQ.USER.*.INFO".into()];
+    for subjects in [server::subjects(&system.node.hub.node.id), account::subjects(), users] {
+        tokio::spawn(serve(system.clone(), system.listen(subjects, BACKLOG)));
     }
 }
 
 async fn serve(system: Arc<System>, mut queue: mpsc::Receiver<Received>) {
     while let Some(message) = queue.recv().await {
+        let start = Instant::now();
         let mut request = Request { system: system.clone(), message, body: Value::Null };
         if let Err(error) = request.handle() {
             request.conclude(Some(error));
         }
-        tokio::task::yield_now().await;
+        match start.elapsed() {
+            spent if spent > COSTLY => tokio::time::sleep(spent * REST_FACTOR).await,
+            _ => tokio::task::yield_now().await,
+        }
     }
 }
 
@@ -130,13 +147,25 @@ impl Request {
 
     /// Replies with `body` as it is.
     fn send(&self, body: &impl Serialize) {
+        self.send_json(&to_json(body));
+    }
+
+    fn send_json(&self, json: &[u8]) {
         if let Some(reply) = &self.message.reply {
-            self.system.publish(reply.as_bytes(), body);
+            self.system.publish(reply.borrowed(), json);
         }
     }
 
+    /// Refuses a reply so large that it could get a route on its way cut as a slow consumer.
     fn answer(&self, data: impl Serialize) -> Result<(), Failure> {
-        self.send(&Reply { server: self.system.server_info(), data: Some(data), error: None });
+        let json =
+            to_json(&Reply { server: self.system.server_info(), data: Some(data), error: None });
+        if json.len() > SMALL_REPLY.max(self.system.node.options().max_pending / 2) {
+            return Err(Failure::refused(
+                "the reply would exceed half of max_pending: ask for less",
+            ));
+        }
+        self.send_json(&json);
         Ok(())
     }
 
