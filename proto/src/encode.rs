@@ -46,17 +46,35 @@ pub(crate) fn argument(out: &mut impl Buffer, word: &[u8]) {
     out.put(word);
 }
 
-/// Writes a space and `value`. Copies of a fixed length spare the common sizes a `memcpy` call.
-#[inline(always)]
-pub(crate) fn number(out: &mut impl Buffer, value: u64) {
-    let digit = |place: u32| b'0' + (value as u32 / place % 10) as u8;
-    match value {
-        0..10 => out.put(&[b' ', digit(1)]),
-        10..100 => out.put(&[b' ', digit(10), digit(1)]),
-        100..1000 => out.put(&[b' ', digit(100), digit(10), digit(1)]),
-        1000..10000 => out.put(&[b' ', digit(1000), digit(100), digit(10), digit(1)]),
-        _ => argument(out, itoa::Buffer::new().format(value).as_bytes()),
+/// For each number below 1,000: a space, its digits, and padding.
+static SMALL_NUMBERS: [[u8; 4]; 1000] = {
+    let (mut table, mut value) = ([[b' '; 4]; 1000], 0);
+    while value < table.len() {
+        let (mut place, mut rest) = (1 + (value >= 10) as usize + (value >= 100) as usize, value);
+        while place > 0 {
+            table[value][place] = b'0' + (rest % 10) as u8;
+            (place, rest) = (place - 1, rest / 10);
+        }
+        value += 1;
     }
+    table
+};
+
+/// Writes a space and `value`.
+#[inline(always)]
+pub(crate) fn number(out: &mut impl Buffer, value: usize) {
+    match value {
+        0..10 => out.put(&SMALL_NUMBERS[value][..2]),
+        10..100 => out.put(&SMALL_NUMBERS[value][..3]),
+        100..1000 => out.put(&SMALL_NUMBERS[value]),
+        _ => argument(out, large_number(&mut itoa::Buffer::new(), value)),
+    }
+}
+
+/// Not inlined, or its divisions would be hoisted onto the way of small numbers.
+#[inline(never)]
+fn large_number(buffer: &mut itoa::Buffer, value: usize) -> &[u8] {
+    buffer.format(value).as_bytes()
 }
 
 /// Writes `verb` and those of `arguments` that are present, as one line.

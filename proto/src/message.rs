@@ -43,9 +43,9 @@ impl<'a> Message<'a> {
     #[inline(always)]
     pub(crate) fn encode_sizes_and_headers(&self, out: &mut impl Buffer) {
         if let Some(headers) = self.headers {
-            encode::number(out, headers.len() as u64);
+            encode::number(out, headers.len());
         }
-        encode::number(out, self.size() as u64);
+        encode::number(out, self.size());
         out.put(CRLF);
         if let Some(headers) = self.headers {
             out.put(headers);

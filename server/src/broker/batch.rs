@@ -32,7 +32,7 @@ thread_local! {
 
 /// The memory that batches on one thread reuse, so that a message allocates nothing.
 pub(super) struct Scratch {
-    lookup: Lookup,
+    pub lookup: Lookup,
     pub work: Work,
 }
 

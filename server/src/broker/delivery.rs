@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::batch::Work;
 use super::lookup::{Lookup, Reach};
-use super::sinks::{ANY_OPEN_SINK, Offer, Place};
+use super::sinks::{ANY_OPEN_SINK, Offer, Place, Whereabouts};
 use super::tables::{AccountId, RouteId, Sink, Tables};
 use super::{Batch, Broker, Client, Crossing, Pick};
 use crate::config::Mapped;
@@ -71,7 +71,12 @@ impl Batch<'_> {
         let mappings = &tables.account(account).mappings;
         mappings.matches(subject, &mut work.matches);
         let first = mappings.members_of(work.matches.plain()).min_by_key(|(order, _)| order);
-        first.map_or(Mapped::Unchanged, |(_, mapping)| mapping.apply(subject, cluster, out))
+        first.map_or(Mapped::Unchanged, |(_, mapping)| {
+            if mapping.is_random() {
+                work.staging.discard_recording();
+            }
+            mapping.apply(subject, cluster, out)
+        })
     }
 
     /// Returns whether any subscriber or route took the message.
@@ -149,11 +154,16 @@ impl Batch<'_> {
             let account = tables.account(id);
             let set =
                 account.local.set_of(key).filter(|set| set.filter.matches(message.subject))?;
-            Some((account.subscription(key)?, set.queue?)).filter(|_| id == AccountId::GLOBAL)
+            Some((account.subscription(key)?, key, set.queue?)).filter(|_| id == AccountId::GLOBAL)
         });
-        member.is_some_and(|(member, queue)| {
-            courier.offer_to_client(member, None, || Some(queue), message, ANY_OPEN_SINK)
-                == Offer::Taken
+        member.is_some_and(|(member, key, queue)| {
+            courier.offer_to_client(
+                member,
+                Whereabouts::Under(AccountId::GLOBAL, key),
+                || Some(queue),
+                message,
+                ANY_OPEN_SINK,
+            ) == Offer::Taken
         })
     }
 }

@@ -21,6 +21,8 @@ pub(super) struct Lookup {
     subject: Vec<u8>,
     pub account: AccountId,
     reach: Reach,
+    /// Whether the latest message had the same subject as the one before.
+    is_repeated: bool,
     pub local: Matches,
     remote: Matches,
     pub services: Matches,
@@ -63,6 +65,12 @@ impl Lookup {
         self.subject.clear();
     }
 
+    /// Whether the subject has been repeating, with no queue member to choose each time.
+    #[inline]
+    pub(super) fn is_steady(&self) -> bool {
+        self.is_repeated && self.groups.is_empty()
+    }
+
     #[inline(always)]
     pub(super) fn update(
         &mut self,
@@ -71,7 +79,9 @@ impl Lookup {
         subject: Subject<&[u8]>,
         reach: Reach,
     ) {
-        if self.subject != subject.as_bytes() || self.account != id || self.reach != reach {
+        self.is_repeated =
+            self.subject == subject.as_bytes() && self.account == id && self.reach == reach;
+        if !self.is_repeated {
             (self.account, self.reach) = (id, reach);
             self.refresh(account, subject);
         }

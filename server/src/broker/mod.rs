@@ -14,6 +14,7 @@ mod inspect;
 mod lookup;
 mod peers;
 mod queue;
+mod repeats;
 mod replies;
 mod route;
 mod services;

@@ -61,6 +61,7 @@ impl<'a> Courier<'a> {
         message: &Message<'_>,
         picks: &mut Picks<'a>,
     ) -> bool {
+        self.work.staging.discard_recording();
         let sets = &lookup.queue_sets[group.sets.clone()];
         let weight = if self.hops == 0 { group.weight } else { group.local_weight };
         for _ in 0..DRAWS.min(weight as usize) {

@@ -57,6 +57,7 @@ impl Courier<'_> {
         publisher: &Publisher<'_>,
         message: &Message<'_>,
     ) -> bool {
+        self.work.staging.discard_recording();
         let forged = message.headers.filter(|block| lines(block).any(is_request_info));
         let cleaned = forged.map(|block| {
             let mut cleaned = Vec::new();
@@ -79,6 +80,7 @@ impl Courier<'_> {
         caller: Option<&Client>,
         message: &Message<'_>,
     ) -> bool {
+        self.work.staging.discard_recording();
         let account = self.tables.account(lookup.account);
         let mut is_taken = false;
         for Service { exporter, import } in account.services.members_of(lookup.services.plain()) {

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use midge_proto::{Message, ServerOp, Subject, Word};
-use midge_sublist::SetId;
+use midge_sublist::{Key, SetId};
 
 use super::delivery::Courier;
 use super::tables::{AccountId, Received, Sink, Subscription, Tables};
-use crate::transport::Condition;
+use crate::transport::{Condition, Output};
 
 /// Deliveries to one subscription that its shared counter does not show yet.
 ///
@@ -17,7 +17,7 @@ use crate::transport::Condition;
 #[derive(Default)]
 pub(super) struct Tally {
     address: usize,
-    place: Option<Place>,
+    whereabouts: Option<Whereabouts>,
     count: u64,
 }
 
@@ -29,13 +29,27 @@ pub(super) struct Place {
     pub index: usize,
 }
 
+/// How to find a subscription again.
+#[derive(Clone, Copy)]
+pub(super) enum Whereabouts {
+    At(Place),
+    Under(AccountId, Key),
+}
+
 impl Tally {
-    #[inline]
-    pub(super) fn settle(self, tables: &Tables) {
-        if self.count > 0
-            && let Some(Place { account, set, index }) = self.place
-            && let Sink::Client(subscription) = &tables.account(account).local.members(set)[index]
-        {
+    pub(super) fn add(&mut self, count: u64) {
+        self.count += count;
+    }
+
+    #[inline(never)]
+    pub(super) fn settle(&self, tables: &Tables) {
+        let sink = self.whereabouts.filter(|_| self.count > 0).and_then(|it| match it {
+            Whereabouts::At(Place { account, set, index }) => {
+                tables.account(account).local.members(set).get(index)
+            }
+            Whereabouts::Under(account, key) => tables.account(account).local.get(key),
+        });
+        if let Some(Sink::Client(subscription)) = sink {
             subscription.delivered.fetch_add(self.count, Relaxed);
         }
     }
@@ -73,7 +87,7 @@ impl Courier<'_> {
         let queue = || tables.account(place.account).local.set(place.set).queue;
         match sink {
             Sink::Client(client) => {
-                self.offer_to_client(client, Some(place), queue, message, worst)
+                self.offer_to_client(client, Whereabouts::At(place), queue, message, worst)
             }
             other => self.offer_to_other(other, place, queue(), message, worst),
         }
@@ -99,7 +113,7 @@ impl Courier<'_> {
                 ) {
                     (Some(importer), Ok(subject)) => self.offer_to_client(
                         importer,
-                        None,
+                        Whereabouts::Under(*account, *key),
                         || queue,
                         &Message { subject, ..*message },
                         worst,
@@ -123,6 +137,7 @@ impl Courier<'_> {
             }),
             Sink::Client(_) => false,
         };
+        self.work.staging.discard_recording();
         if is_taken { Offer::Taken } else { Offer::Unable }
     }
 
@@ -131,7 +146,7 @@ impl Courier<'_> {
     pub(super) fn offer_to_client<'q>(
         &mut self,
         subscription: &Subscription,
-        place: Option<Place>,
+        whereabouts: Whereabouts,
         queue: impl FnOnce() -> Option<Word<&'q [u8]>>,
         message: &Message<'_>,
         worst: Condition,
@@ -152,22 +167,19 @@ impl Courier<'_> {
             return Offer::Withheld(condition);
         }
 
-        let headers =
-            message.headers.filter(|block| !block.is_empty() && client.takes_headers.load(Relaxed));
-        let message = Message { headers, ..*message };
-        let (mut output, tally) = self.work.staging.to(&client.outbox);
-        output.message(ServerOp::Msg { sid: subscription.sid.borrowed(), message }, message.size());
-
+        let (output, tally) = self.work.staging.to(&client.outbox);
         let address = (&raw const *subscription).addr();
         if tally.address == address {
             tally.count += 1;
         } else if subscription.max == 0 {
             subscription.delivered.fetch_add(1, Relaxed);
-            if place.is_some() {
-                mem::replace(tally, Tally { address, place, count: 0 }).settle(self.tables);
-                self.work.has_tallies = true;
+            if tally.count > 0 {
+                tally.settle(self.tables);
             }
+            *tally = Tally { address, whereabouts: Some(whereabouts), count: 0 };
+            self.work.has_tallies = true;
         }
+        subscription.frame(message, output);
         Offer::Taken
     }
 
@@ -190,6 +202,7 @@ impl Courier<'_> {
             return Offer::Withheld(Condition::Clear);
         }
         if subscription.max != 0 {
+            self.work.staging.discard_recording();
             let number = subscription.delivered.fetch_add(1, Relaxed) + 1;
             if number > subscription.max {
                 return Offer::Unable;
@@ -203,5 +216,15 @@ impl Courier<'_> {
             grants.grant(reply, self.now);
         }
         Offer::Taken
+    }
+}
+
+impl Subscription {
+    #[inline(always)]
+    fn frame(&self, message: &Message<'_>, mut output: Output<'_>) {
+        let headers =
+            message.headers.filter(|it| !it.is_empty() && self.client.takes_headers.load(Relaxed));
+        let message = Message { headers, ..*message };
+        output.message(ServerOp::Msg { sid: self.sid.borrowed(), message }, message.size());
     }
 }

@@ -1,7 +1,5 @@
 //! The fast path: runs the operations of one read, in one pass and without waiting.
 
-use std::time::Instant;
-
 use bytes::Bytes;
 use midge_proto::{
     ClientOp, Connect, Control, Info, Message, ParseError, ProtocolError, Subject, Word,
@@ -110,8 +108,9 @@ impl Session {
             && self.may_send(&message)
             && !batch.is_full()
         {
-            input = &input[len..];
+            let run = batch.begin_run(&self.parser, (input, len), &message);
             self.publish(batch, login, &message, notes);
+            input = run.map_or(&input[len..], |run| batch.deliver_run(run, &mut notes.published));
         }
         input
     }
@@ -166,8 +165,7 @@ impl Session {
 
     #[inline(always)]
     fn publish_checked(&self, batch: &mut Batch<'_>, login: &Login, message: &Message<'_>) {
-        if is_reserved_subject(message.subject) || !login.may_publish(message.subject, batch.now())
-        {
+        if is_reserved_subject(message.subject) || !login.may_publish(message.subject, batch) {
             return self.refuse(batch, &ProtocolError::PublishDenied(message.subject.to_storage()));
         }
         if let Some(reply) = message.reply {
@@ -301,12 +299,13 @@ impl Session {
 
 impl Login {
     #[inline(always)]
-    fn may_publish(&self, subject: Subject<&[u8]>, now: Instant) -> bool {
+    fn may_publish(&self, subject: Subject<&[u8]>, batch: &mut Batch<'_>) -> bool {
         self.rights.as_ref().is_none_or(|rights| match rights.permissions.may_publish(subject) {
             Publish::Allowed => true,
             Publish::Denied => false,
             Publish::OnlyAsResponse => {
-                rights.grants.as_ref().is_some_and(|grants| grants.spend(subject, now))
+                batch.forbid_repeats();
+                rights.grants.as_ref().is_some_and(|grants| grants.spend(subject, batch.now()))
             }
         })
     }

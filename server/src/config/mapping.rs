@@ -46,6 +46,11 @@ impl Mapping {
         })
     }
 
+    /// Whether two messages on one subject may be given different ones.
+    pub fn is_random(&self) -> bool {
+        self.destinations.iter().any(|to| to.weight < 100 || to.transform.is_random())
+    }
+
     /// Draws a destination for `subject`, which matches the source, and appends it to `out`.
     pub fn apply(
         &self,

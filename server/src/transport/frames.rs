@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::mem;
+use std::ops::Range;
 
 use bytes::Bytes;
 use midge_proto::Buffer;
@@ -88,6 +89,27 @@ impl Frames {
         self.filled += len;
     }
 
+    /// For each of `tails`, which have `tails_len` bytes in all, appends the earlier bytes at
+    /// `head` and then that tail.
+    pub(super) fn repeat(&mut self, head: Range<usize>, tails: &[&[u8]], tails_len: usize) {
+        let len = head.len() * tails.len() + tails_len;
+        self.make_room(len);
+        let (earlier, room) = self.buffer.split_at_mut(self.filled);
+        let (head, mut window) = (&earlier[head], Window { room, len: 0 });
+        for tail in tails {
+            window.put(head);
+            window.put(tail);
+        }
+        self.filled += len;
+    }
+
+    fn make_room(&mut self, len: usize) {
+        let end = self.filled + len;
+        if self.buffer.len() < end {
+            self.buffer.resize(end + end.min(MAX_ROOM), 0);
+        }
+    }
+
     pub(super) fn splice(&mut self, payload: Bytes) {
         self.spliced_len += payload.len();
         self.spliced.push((self.filled, payload));
@@ -118,12 +140,9 @@ impl Frames {
 
 impl Buffer for Frames {
     fn put(&mut self, bytes: &[u8]) {
-        let end = self.filled + bytes.len();
-        if self.buffer.len() < end {
-            self.buffer.resize(end + end.min(MAX_ROOM), 0);
-        }
-        self.buffer[self.filled..end].copy_from_slice(bytes);
-        self.filled = end;
+        self.make_room(bytes.len());
+        self.window().put(bytes);
+        self.filled += bytes.len();
     }
 }
 

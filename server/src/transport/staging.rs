@@ -3,10 +3,11 @@
 //! Frames are encoded straight into a buffer that then moves into the receiver's outbox whole, so
 //! the only shared write is one hand-over per receiver and batch.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use midge_proto::{Buffer, Encode, Escaped};
+use midge_proto::{Buffer, Encode, Escaped, Repeats, Tail};
 
 use super::frames::Frames;
 use super::{Condition, Outbox, Traffic};
@@ -26,6 +27,9 @@ const BATCH_BYTES: usize = 512 << 10;
 const BYTES_PER_RECEIVER: usize = 48 << 10;
 const MAX_BATCH_BYTES: usize = 12 << 20;
 
+/// Repeats are parsed this many at a time, so that they are still in the cache when copied.
+const REPLAY_CHUNK: usize = 32;
+
 /// The frames for one receiver. `note` is for the caller's own use.
 pub(crate) struct Stage<N> {
     outbox: Arc<Outbox>,
@@ -33,6 +37,12 @@ pub(crate) struct Stage<N> {
     traffic: Traffic,
     condition: Condition,
     pub note: N,
+}
+
+/// Where a frame was staged.
+struct Recorded {
+    stage: usize,
+    frame: Range<usize>,
 }
 
 /// What all stages of a batch have in common.
@@ -47,6 +57,9 @@ struct Common {
     /// For a clear receiver and for a backlogged one, the size from which a message needs more
     /// thought than copying.
     simple_below: [usize; 2],
+    /// Whether `recorded` is being filled, and has not been discarded.
+    is_recording: bool,
+    recorded: Vec<Recorded>,
 }
 
 pub(crate) struct Staging<N> {
@@ -64,10 +77,10 @@ impl<N> Default for Staging<N> {
 
 impl<N: Default> Staging<N> {
     pub(crate) fn begin(&mut self, input: Bytes) {
-        let is_tracing = tracing::enabled!(tracing::Level::TRACE);
-        let simple_below = if is_tracing { [0; 2] } else { [SHARE_FROM, SHARE_BACKLOGGED_FROM] };
-        let room = BATCH_BYTES as isize;
-        self.common = Common { input, latest: (0, None), room, is_tracing, simple_below };
+        self.common.input = input;
+        self.common.room = BATCH_BYTES as isize;
+        self.common.is_tracing = tracing::enabled!(tracing::Level::TRACE);
+        self.discard_recording();
     }
 
     #[inline]
@@ -89,7 +102,17 @@ impl<N: Default> Staging<N> {
         });
         let at = known.unwrap_or_else(|| self.open(outbox));
         let Stage { outbox, frames, traffic, condition, note } = &mut self.stages[at];
-        (Output { outbox, frames, traffic, condition: *condition, common: &mut self.common }, note)
+        (
+            Output {
+                stage: at,
+                outbox,
+                frames,
+                traffic,
+                condition: *condition,
+                common: &mut self.common,
+            },
+            note,
+        )
     }
 
     #[inline(never)]
@@ -132,12 +155,83 @@ impl<N: Default> Staging<N> {
 
     /// Lets go of the input, so that its buffer can be read into again.
     pub(crate) fn end(&mut self) {
-        self.common = Common::default();
+        (self.common.input, self.common.latest) = Default::default();
+    }
+
+    /// Starts noting where frames are staged, for [`Staging::replay`].
+    pub(crate) fn record(&mut self) {
+        self.common.recorded.clear();
+        (self.common.is_recording, self.common.simple_below) = (!self.common.is_tracing, [0; 2]);
+    }
+
+    #[inline]
+    pub(crate) fn discard_recording(&mut self) {
+        self.common.is_recording = false;
+        self.common.simple_below =
+            if self.common.is_tracing { [0; 2] } else { [SHARE_FROM, SHARE_BACKLOGGED_FROM] };
+    }
+
+    /// Stages the recorded frames, which end in `first`, again for each of `repeats` that fits
+    /// the batch. Returns what that used of them, and tells each stage's note how many.
+    pub(crate) fn replay(
+        &mut self,
+        first: Tail<'_>,
+        repeats: &mut Repeats<'_>,
+        count: impl Fn(&mut N, u64),
+    ) -> Traffic {
+        let (was_recording, mut traffic) = (self.common.is_recording, Traffic::default());
+        self.discard_recording();
+        let (Self { stages, common, .. }, mut heads_len) = (self, 0);
+        // With one frame for each receiver, serving them one after another keeps each one's order.
+        let is_repeatable = |Recorded { stage, frame }: &Recorded| {
+            let (copied, is_clear) =
+                (stages[*stage].frames.copied(), stages[*stage].condition == Condition::Clear);
+            repeats.limit_size(
+                if is_clear || common.recorded.len() == 1 {
+                    SHARE_FROM
+                } else {
+                    SHARE_BACKLOGGED_FROM
+                } - 1,
+            );
+            heads_len += frame.len().saturating_sub(first.bytes.len());
+            frame.end == copied.len() && copied[frame.clone()].ends_with(first.bytes)
+        };
+        if !was_recording || !common.recorded.iter().all(is_repeatable) {
+            return traffic;
+        }
+
+        let mut tails = [&[][..]; REPLAY_CHUNK];
+        loop {
+            let (mut len, mut chunk, mut tails_len) = (0, Traffic::default(), 0);
+            while len < tails.len()
+                && common.room > 0
+                && let Some(tail) = repeats.next()
+            {
+                (tails[len], len, tails_len) = (tail.bytes, len + 1, tails_len + tail.bytes.len());
+                chunk.count(tail.size);
+                common.room -= (heads_len + common.recorded.len() * tail.bytes.len()) as isize;
+            }
+            for Recorded { stage, frame } in &common.recorded {
+                let stage = &mut stages[*stage];
+                stage.frames.repeat(
+                    frame.start..frame.end - first.bytes.len(),
+                    &tails[..len],
+                    tails_len,
+                );
+                stage.traffic += chunk;
+                count(&mut stage.note, chunk.msgs);
+            }
+            traffic += chunk;
+            if len < tails.len() {
+                return traffic;
+            }
+        }
     }
 }
 
 /// Appends frames to one receiver's stage.
 pub(crate) struct Output<'a> {
+    stage: usize,
     outbox: &'a Arc<Outbox>,
     frames: &'a mut Frames,
     traffic: &'a mut Traffic,
@@ -182,7 +276,11 @@ impl Output<'_> {
         }
         let frame = &self.frames.copied()[start..];
         self.common.room -= frame.len() as isize;
-        if self.common.is_tracing {
+        if self.common.is_recording {
+            self.common
+                .recorded
+                .push(Recorded { stage: self.stage, frame: start..start + frame.len() });
+        } else if self.common.is_tracing {
             trace(frame);
         }
     }

@@ -181,3 +181,49 @@ fn lame_duck_mode_warns_keeps_serving_and_stops_with_its_last_client() {
     drop(wire);
     futures::executor::block_on(node.stopped());
 }
+
+/// Runs on one subject take a short cut, which must not show.
+#[test]
+fn a_burst_on_one_subject_is_delivered_just_like_single_messages() {
+    let node = node(r#"mappings { m: a, half: [{dest: a, weight: 50}] }"#);
+    let frames = |subject: &str| -> Vec<String> {
+        let frame = |n: usize| match (n / 25, "x".repeat(n * n % 300)) {
+            (0 | 1, body) => format!("PUB {subject} {}\r\n{body}\r\n", body.len()),
+            (2, body) => format!("PUB {subject} 0{}\n{body}\r\n", body.len()),
+            (_, body) => {
+                format!("HPUB {subject} 12 {}\r\nNATS/1.0\r\n\r\n{body}\r\n", 12 + body.len())
+            }
+        };
+        (0..100).map(frame).collect()
+    };
+    let subscribers = [
+        ("", "SUB a 1\r\n"),
+        (r#""headers":false"#, "SUB a 1\r\n"),
+        ("", "SUB a 1\r\nSUB * 2\r\n"),
+        ("", "SUB a 1\r\nUNSUB 1 40\r\n"),
+        ("", "SUB a q 1\r\n"),
+    ];
+    for ((fields, script), subject) in subscribers.into_iter().flat_map(|it| [(it, "a"), (it, "m")])
+    {
+        let [singly, in_a_burst] = [1, 100].map(|per_write| {
+            let (mut subscriber, mut publisher) =
+                (Wire::connect_with(&node, fields), Wire::connect(&node));
+            subscriber.exchange(script);
+            frames(subject)
+                .chunks(per_write)
+                .for_each(|chunk| _ = publisher.exchange(chunk.concat()));
+            // The limit shows whether every delivery was counted.
+            let mut received = subscriber.exchange("UNSUB 2\r\nUNSUB 1 103\r\n");
+            publisher.exchange(frames(subject).concat());
+            received.extend(subscriber.flush());
+            received
+        });
+        assert!(!singly.is_empty() && singly == in_a_burst, "{fields} {script} {subject}");
+    }
+
+    let mut subscriber = Wire::subscribe(&node, "a 1");
+    Wire::connect(&node).exchange("PUB half 0\r\n\r\n".repeat(1000));
+    assert!(subscriber.flush().len().abs_diff(500) < 120);
+    let mut verbose = Wire::open(node.addresses().client);
+    assert_eq!(verbose.exchange("PUB b 0\r\n\r\n".repeat(50)), ["+OK"; 50]);
+}

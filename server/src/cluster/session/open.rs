@@ -137,12 +137,20 @@ impl OpenRoute {
     ) -> Result<Stop<'a>, Hangup> {
         let is_tracing = tracing::enabled!(tracing::Level::TRACE);
         while !batch.is_full() {
-            if !is_tracing && let Some((op, len)) = parser.parse_message(&input[reading.used..]) {
-                reading.used += len;
+            let rest = &input[reading.used..];
+            if !is_tracing && let Some((
+                op @ (RouteOp::Rmsg { message, .. } | RouteOp::Msg { message, .. }),
+                len,
+            )) = parser.parse_message(rest)
+            {
+                let run = batch.begin_run(parser, (rest, len), &message);
                 self.apply(&op, batch, reading)?;
+                let left =
+                    run.map_or(&rest[len..], |run| batch.deliver_run(run, &mut reading.received));
+                reading.used = input.len() - left.len();
                 continue;
             }
-            let Some((op, len)) = parser.parse(&input[reading.used..])? else {
+            let Some((op, len)) = parser.parse(rest)? else {
                 return Ok(Stop::OutOfInput);
             };
             if is_tracing && !matches!(op, RouteOp::Control(Control::Connect(_))) {

@@ -157,6 +157,11 @@ impl Transform {
         &self.destination
     }
 
+    /// Whether it may rewrite one subject in different ways.
+    pub fn is_random(&self) -> bool {
+        self.tokens.iter().any(|token| matches!(token, Token::Function(Function::Random { .. })))
+    }
+
     /// Whether every subject stays as it is.
     pub fn is_identity(&self) -> bool {
         let in_order = self.moved_wildcards().eq(0..self.gaps.len());
