@@ -41,6 +41,11 @@ impl Side for Client {
     const VERBS: &[&str] = &["PUB", "HPUB", "SUB", "UNSUB"];
 
     #[inline(always)]
+    fn message<'a>(op: &Self::Op<'a>) -> Option<Message<'a>> {
+        if let ClientOp::Pub(message) = op { Some(*message) } else { None }
+    }
+
+    #[inline(always)]
     fn parse_message<'a>(cursor: &mut Cursor<'a>) -> Result<Option<ClientOp<'a>>, Stop> {
         let is_pub = cursor.verb(b"PUB");
         if !is_pub && !cursor.verb(b"HPUB") {

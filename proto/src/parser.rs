@@ -15,6 +15,9 @@ pub trait Side: Sized {
     /// The limits that [`Parser::default`] applies.
     const LIMITS: Limits;
 
+    /// The message that `op` carries, if any.
+    fn message<'a>(op: &Self::Op<'a>) -> Option<Message<'a>>;
+
     /// Those that take arguments. The verbs of [`Control`] are implied.
     #[doc(hidden)]
     const VERBS: &[&str];

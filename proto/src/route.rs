@@ -116,6 +116,15 @@ impl Side for Route {
     const VERBS: &[&str] = &["RMSG", "HMSG", "RS+", "RS-", "MSG", "SUB", "UNSUB"];
 
     #[inline(always)]
+    fn message<'a>(op: &Self::Op<'a>) -> Option<Message<'a>> {
+        if let RouteOp::Rmsg { message, .. } | RouteOp::Msg { message, .. } = op {
+            Some(*message)
+        } else {
+            None
+        }
+    }
+
+    #[inline(always)]
     fn parse_message<'a>(cursor: &mut Cursor<'a>) -> Result<Option<RouteOp<'a>>, Stop> {
         let is_rmsg = cursor.verb(b"RMSG");
         if is_rmsg || cursor.verb(b"HMSG") {

@@ -30,6 +30,11 @@ impl Side for Server {
     const VERBS: &[&str] = &["MSG", "HMSG"];
 
     #[inline(always)]
+    fn message<'a>(op: &Self::Op<'a>) -> Option<Message<'a>> {
+        if let ServerOp::Msg { message, .. } = op { Some(*message) } else { None }
+    }
+
+    #[inline(always)]
     fn parse_message<'a>(cursor: &mut Cursor<'a>) -> Result<Option<ServerOp<'a>>, Stop> {
         let is_msg = cursor.verb(b"MSG");
         if !is_msg && !cursor.verb(b"HMSG") {

@@ -4,6 +4,7 @@
 //! is one. The hash table (for a literal filter) or the trie holds the head of the chain.
 //! Keys, and what the members of a set are, are not this module's business.
 
+use std::hint::black_box;
 use std::iter;
 use std::ops::ControlFlow;
 
@@ -172,6 +173,21 @@ impl<T> Sets<T> {
     }
 
     #[inline]
+    #[inline]
+    pub fn literal_count(&self) -> usize {
+        self.literals.len()
+    }
+
+    pub fn warm<const N: usize>(&self, subjects: [Option<&[u8]>; N]) {
+        // Each step is done for all before the next, so that their cache misses overlap.
+        let hashes = subjects.map(|subject| Some(self.literals.hash([subject?])));
+        let slots = hashes.map(|hash| self.literals.find(hash?, |_| true));
+        let entries = slots.map(|slot| Some(self.entries.cell(slot?)));
+        for entry in entries.into_iter().flatten().flatten() {
+            black_box((entry.filter.as_bytes().len(), entry.members.as_slice().len(), entry.next));
+        }
+    }
+
     fn literal_head(&self, hash: Hash, text: &[u8]) -> Option<Slot> {
         self.literals.find(hash, |slot| self.entries[slot].filter.as_bytes() == text)
     }

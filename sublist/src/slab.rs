@@ -84,6 +84,13 @@ impl<V> Slab<V> {
         self.len
     }
 
+    /// Where a live slot's value is. Finding that does not touch the value.
+    #[inline]
+    pub fn cell(&self, slot: Slot) -> &Option<V> {
+        let (page, offset) = slot.page_and_offset();
+        &self.pages[page].cells[self.pages[page].position(offset)]
+    }
+
     pub fn insert(&mut self, value: V) -> Slot {
         self.insert_with(|_| value)
     }

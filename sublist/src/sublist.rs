@@ -167,6 +167,20 @@ impl<T> Sublist<T> {
         self.sets.has_interest(subject.as_bytes())
     }
 
+    /// Loads what matching these subjects will need into the CPU's cache, all at once.
+    ///
+    /// With tens of thousands of literal filters, a match is mostly a wait for memory. A caller
+    /// that knows its next few subjects can have those waits overlap. It changes no result.
+    pub fn warm<const N: usize>(&self, subjects: &[Option<Subject<&[u8]>>; N]) {
+        self.sets.warm(subjects.map(|subject| subject.map(Subject::into_bytes)));
+    }
+
+    /// Whether there are enough literal filters for [`Sublist::warm`] to pay.
+    #[inline]
+    pub fn outgrows_cache(&self) -> bool {
+        self.sets.literal_count() > 8192
+    }
+
     /// The number of values.
     pub fn len(&self) -> usize {
         self.places.len()

@@ -48,9 +48,13 @@ impl Node {
         Self { token: token.into(), parent, children, star: None, exact: None, tail: None }
     }
 
+    #[inline]
+    fn is_leaf(&self) -> bool {
+        self.star.is_none() && matches!(&self.children, Children::Few(few) if few.is_empty())
+    }
+
     fn is_unused(&self) -> bool {
-        let is_childless = matches!(&self.children, Children::Few(few) if few.is_empty());
-        is_childless && self.star.is_none() && self.exact.is_none() && self.tail.is_none()
+        self.is_leaf() && self.exact.is_none() && self.tail.is_none()
     }
 }
 
@@ -115,6 +119,10 @@ impl Trie {
                 continue;
             };
             node.tail.map_or(ControlFlow::Continue(()), &mut visit)?;
+            if node.is_leaf() {
+                next = None;
+                continue;
+            }
             let len = rest.iter().position(|&byte| byte == b'.').unwrap_or(rest.len());
             let end = start + len + 1;
             let child = self.child(node, &rest[..len]);
@@ -171,8 +179,35 @@ impl Trie {
 
 #[inline]
 fn has_empty_token(subject: &[u8]) -> bool {
-    // No early exit, so that the loop is vectorised.
-    let pairs = subject.iter().zip(subject.iter().skip(1));
-    let doubled = pairs.fold(false, |found, (&a, &b)| found | ((a == b'.') & (b == b'.')));
+    /// Whether two of these bytes in a row are dots.
+    fn has_doubled_dot(block: &[u8; 8]) -> bool {
+        const ONES: u64 = u64::MAX / 0xFF;
+        let differences = u64::from_le_bytes(*block) ^ (ONES * b'.' as u64);
+        // A byte of this is zero where it and the next are dots. The last has no next.
+        let pairs = differences | differences >> 8 | 0xFF << 56;
+        pairs.wrapping_sub(ONES) & !pairs & (ONES * 0x80) != 0
+    }
+    let doubled = match subject.last_chunk() {
+        Some(last) => {
+            let (mut found, mut rest) = (has_doubled_dot(last), subject);
+            while let Some(block) = rest.first_chunk() {
+                (found, rest) = (found | has_doubled_dot(block), &rest[7..]);
+            }
+            found
+        }
+        None => subject.windows(2).any(|pair| pair == b".."),
+    };
     doubled || subject.starts_with(b".") || subject.ends_with(b".")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_empty_token_is_found_at_every_position_and_length() {
+        for (len, dots) in (1..=17).flat_map(|len| (0..1 << len).map(move |dots| (len, dots))) {
+            let subject: Vec<u8> = (0..len).map(|at| b"/."[dots >> at & 1]).collect();
+            let expected = subject.split(|&byte| byte == b'.').any(<[u8]>::is_empty);
+            assert_eq!(super::has_empty_token(&subject), expected, "{subject:?}");
+        }
+    }
 }

@@ -27,7 +27,9 @@ impl Broker {
             let mut exporters = Vec::new();
             for account in &accounts {
                 let id = editor.intern(&account.name);
-                is_configured.get_mut(id.0 as usize).map(|flag| *flag = true);
+                if let Some(flag) = is_configured.get_mut(id.0 as usize) {
+                    *flag = true;
+                }
                 editor.configure(id, account, options.system_account.as_deref(), &mut exporters);
                 editor.tables.account_mut(id).is_configured = true;
             }

@@ -98,6 +98,8 @@ pub(crate) struct Batch<'a> {
     own: Option<&'a Arc<Outbox>>,
     unflushed: Unflushed,
     now: Instant,
+    /// How much of the end of the input has not been looked ahead at.
+    pub(super) unwarmed: usize,
 }
 
 impl Broker {
@@ -106,8 +108,15 @@ impl Broker {
         let mut scratch = SCRATCH.take().unwrap_or_else(Scratch::new);
         scratch.work.staging.begin(input);
         let (unflushed, now) = (Unflushed::default(), Instant::now());
-        let mut batch =
-            Batch { broker: self, access: Access::Unlocked, scratch, own, unflushed, now };
+        let mut batch = Batch {
+            broker: self,
+            access: Access::Unlocked,
+            scratch,
+            own,
+            unflushed,
+            now,
+            unwarmed: usize::MAX,
+        };
         batch.forget_matches();
         batch
     }

@@ -23,6 +23,7 @@ pub(super) struct Lookup {
     reach: Reach,
     /// Whether the latest message had the same subject as the one before.
     is_repeated: bool,
+    pub is_table_large: bool,
     pub local: Matches,
     remote: Matches,
     pub services: Matches,
@@ -71,6 +72,10 @@ impl Lookup {
         self.is_repeated && self.groups.is_empty()
     }
 
+    pub(super) fn covers_peers(&self) -> bool {
+        self.reach == Reach::Cluster
+    }
+
     #[inline(always)]
     pub(super) fn update(
         &mut self,
@@ -90,6 +95,7 @@ impl Lookup {
     fn refresh(&mut self, account: &Account, subject: Subject<&[u8]>) {
         self.subject.clear();
         self.subject.extend_from_slice(subject.as_bytes());
+        self.is_table_large = account.local.outgrows_cache() || account.remote.outgrows_cache();
         account.local.matches(subject, &mut self.local);
         if account.has_own_services || subject.as_bytes().starts_with(b"$SYS.") {
             account.services.matches(subject, &mut self.services);
@@ -97,7 +103,7 @@ impl Lookup {
             self.services.clear();
         }
         self.routes.clear();
-        if self.reach == Reach::Cluster && !account.remote.is_empty() {
+        if self.covers_peers() && !account.remote.is_empty() {
             account.remote.matches(subject, &mut self.remote);
             self.list_routes(account);
         } else {

@@ -11,6 +11,7 @@ mod batch;
 mod client;
 mod delivery;
 mod inspect;
+mod lookahead;
 mod lookup;
 mod peers;
 mod queue;

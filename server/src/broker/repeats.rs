@@ -27,8 +27,11 @@ impl Batch<'_> {
         (input, len): (&'a [u8], usize),
         message: &Message<'_>,
     ) -> Option<Run<'a>> {
-        // Requests have a reply subject each, and changing subjects are not worth a look ahead.
-        if !self.scratch.lookup.is_steady() || message.reply.is_some() {
+        if !self.scratch.lookup.is_steady() {
+            self.look_ahead(parser, input);
+            return None;
+        } else if message.reply.is_some() {
+            // Each request has a reply subject of its own.
             return None;
         }
         let (first, repeats) = parser.repeats(input, len, message)?;

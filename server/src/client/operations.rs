@@ -19,7 +19,7 @@ const RESERVED_QUEUE: &[u8] = b"_sys_";
 
 /// Why a batch stops before the end of its input.
 pub(super) enum Pause {
-    Connect(Connect),
+    Connect(Box<Connect>),
     /// An operation came without a CONNECT before it. It runs once the client has an identity.
     Anonymous,
     /// A PING must not be answered until the peers know of this client's subscriptions.
@@ -223,7 +223,10 @@ impl Session {
             }
             ClientOp::Control(Control::Connect(json)) => {
                 let malformed = |_| Pause::Fail(ProtocolError::UnknownOperation);
-                return Err(Connect::parse(json).map_or_else(malformed, Pause::Connect).into());
+                return Err(Connect::parse(json)
+                    .map(Box::new)
+                    .map_or_else(malformed, Pause::Connect)
+                    .into());
             }
             ClientOp::Control(Control::Err(_)) => {
                 return Err(Pause::Close(CloseReason::PeerClosed).into());

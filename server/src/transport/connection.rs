@@ -17,7 +17,7 @@ use super::outbox::Status;
 use super::{CloseReason, Outbox, Stream, polling};
 
 /// After a read this small, other connections get a turn first, and may share its writes.
-const SMALL_READ: usize = 4 << 10;
+const SMALL_READ: usize = 64 << 10;
 
 /// Unfinished frames up to this size are not charged to the budget.
 const FREE_INPUT: usize = 4 << 10;

@@ -136,8 +136,12 @@ impl Outbox {
 
     #[inline]
     pub(crate) fn condition(&self) -> Condition {
-        use Condition::{Behind, Clear, Closed, Stalled};
-        [Clear, Behind, Stalled, Closed][usize::from(self.condition.load(Relaxed) & 3)]
+        match self.condition.load(Relaxed) {
+            0 => Condition::Clear,
+            1 => Condition::Behind,
+            2 => Condition::Stalled,
+            _ => Condition::Closed,
+        }
     }
 
     /// Bytes that the socket has not taken yet.

@@ -138,10 +138,11 @@ impl OpenRoute {
         let is_tracing = tracing::enabled!(tracing::Level::TRACE);
         while !batch.is_full() {
             let rest = &input[reading.used..];
-            if !is_tracing && let Some((
-                op @ (RouteOp::Rmsg { message, .. } | RouteOp::Msg { message, .. }),
-                len,
-            )) = parser.parse_message(rest)
+            if !is_tracing
+                && let Some((
+                    op @ (RouteOp::Rmsg { message, .. } | RouteOp::Msg { message, .. }),
+                    len,
+                )) = parser.parse_message(rest)
             {
                 let run = batch.begin_run(parser, (rest, len), &message);
                 self.apply(&op, batch, reading)?;
