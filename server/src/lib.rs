@@ -17,11 +17,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#[allow(dead_code, unused_imports)]
 mod auth;
-#[allow(dead_code, unused_imports)]
 mod broker;
-#[allow(dead_code, unused_imports)]
 mod client;
 mod cluster;
 pub mod config;
@@ -30,7 +27,6 @@ mod monitor;
 mod node;
 mod snapshot;
 mod system;
-#[allow(dead_code, unused_imports)]
 mod transport;
 
 pub use client::PROTOCOL_VERSION;

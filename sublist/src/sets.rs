@@ -173,7 +173,6 @@ impl<T> Sets<T> {
     }
 
     #[inline]
-    #[inline]
     pub fn literal_count(&self) -> usize {
         self.literals.len()
     }
@@ -184,10 +183,11 @@ impl<T> Sets<T> {
         let slots = hashes.map(|hash| self.literals.find(hash?, |_| true));
         let entries = slots.map(|slot| Some(self.entries.cell(slot?)));
         for entry in entries.into_iter().flatten().flatten() {
-            black_box((entry.filter.as_bytes().len(), entry.members.as_slice().len(), entry.next));
+            black_box((entry.filter.as_bytes().len(), entry.members.values().len(), entry.next));
         }
     }
 
+    #[inline]
     fn literal_head(&self, hash: Hash, text: &[u8]) -> Option<Slot> {
         self.literals.find(hash, |slot| self.entries[slot].filter.as_bytes() == text)
     }

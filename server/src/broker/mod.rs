@@ -40,7 +40,7 @@ pub(crate) use inspect::SubscriptionView;
 pub(crate) use peers::SnapshotCursor;
 pub(crate) use route::{Change, ChangeKind, Crossing, Dialect, Pick, Relay, Route};
 pub(crate) use services::REQUEST_INFO;
-pub(crate) use subscriptions::Refusal;
+pub(crate) use subscriptions::{Refusal, Wanted};
 use tables::Tables;
 pub(crate) use tables::{AccountId, Received, RouteId};
 

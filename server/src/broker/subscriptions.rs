@@ -13,6 +13,14 @@ use super::tables::{AccountId, Received, Sink, Subscriber, Subscription, Tables,
 use super::{Batch, Broker, Change, ChangeKind, Client, Rights};
 use crate::transport::Staging;
 
+/// What a SUB asks for.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Wanted<'a> {
+    pub subject: Subject<&'a [u8]>,
+    pub queue: Option<Word<&'a [u8]>>,
+    pub sid: Word<&'a [u8]>,
+}
+
 /// Why a subscription was not made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Refusal {
@@ -36,8 +44,9 @@ impl Batch<'_> {
     /// Adds a subscription, unless the client already has one with this sid.
     pub(crate) fn subscribe(
         &mut self,
-        (account, client): (AccountId, &Arc<Client>),
-        (subject, queue, sid): (Subject<&[u8]>, Option<Word<&[u8]>>, Word<&[u8]>),
+        account: AccountId,
+        client: &Arc<Client>,
+        Wanted { subject, queue, sid }: Wanted<'_>,
         rights: Option<&Rights>,
         limit: Option<usize>,
     ) -> Result<(), Refusal> {

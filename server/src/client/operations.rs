@@ -1,16 +1,14 @@
 //! The fast path: runs the operations of one read, in one pass and without waiting.
 
 use bytes::Bytes;
-use midge_proto::{
-    ClientOp, Connect, Control, Info, Message, ParseError, ProtocolError, Subject, Word,
-};
+use midge_proto::{ClientOp, Connect, Control, Info, Message, ParseError, ProtocolError, Subject};
 use tracing::{Level, debug, warn};
 
 use super::login::Login;
 use super::session::Session;
 use super::trace;
 use crate::auth::Publish;
-use crate::broker::{Batch, Publisher, Refusal};
+use crate::broker::{Batch, Publisher, Refusal, Wanted};
 use crate::config::Mapped;
 use crate::transport::{CloseReason, Consumed, Traffic, Unflushed};
 
@@ -198,7 +196,7 @@ impl Session {
             },
             ClientOp::Sub { subject, queue, sid } => {
                 (notes.is_active, self.has_changed_interest) = (true, true);
-                match self.subscribe(batch, subject, queue, sid) {
+                match self.subscribe(batch, Wanted { subject, queue, sid }) {
                     Ok(()) => self.acknowledge(batch),
                     Err(error) => self.refuse(batch, &error),
                 }
@@ -236,13 +234,8 @@ impl Session {
         Ok(())
     }
 
-    fn subscribe(
-        &self,
-        batch: &mut Batch<'_>,
-        subject: Subject<&[u8]>,
-        queue: Option<Word<&[u8]>>,
-        sid: Word<&[u8]>,
-    ) -> Result<(), ProtocolError> {
+    fn subscribe(&self, batch: &mut Batch<'_>, wanted: Wanted<'_>) -> Result<(), ProtocolError> {
+        let Wanted { subject, queue, .. } = wanted;
         let Some(Login { account, rights, limits, .. }) = &self.login else { return Ok(()) };
         let is_denied = queue.is_some_and(|queue| queue.as_bytes() == RESERVED_QUEUE)
             || rights
@@ -260,8 +253,8 @@ impl Session {
         {
             return Err(ProtocolError::TooManyTokens(subject.to_storage()));
         }
-        let (subscriber, limit) = ((*account, &self.client), limits.max_subscriptions);
-        batch.subscribe(subscriber, (subject, queue, sid), rights.as_deref(), limit).map_err(
+        let limit = limits.max_subscriptions;
+        batch.subscribe(*account, &self.client, wanted, rights.as_deref(), limit).map_err(
             |refusal| match refusal {
                 Refusal::TooMany => ProtocolError::TooManySubscriptions,
                 Refusal::InvalidFilter => ProtocolError::InvalidSubject,

@@ -44,7 +44,7 @@ impl Backlog {
             Some(last) if last.footprint() + frames.footprint() < JOIN_BELOW => last.absorb(frames),
             // It will wait its turn, so it should not hold more memory than it is charged for.
             Some(_) if frames.is_sparse() => {
-                self.runs.push_back_mut(Frames::default()).absorb(frames)
+                self.runs.push_back_mut(Frames::default()).absorb(frames);
             }
             _ => self.runs.push_back(frames),
         }

@@ -91,7 +91,10 @@ impl Clients {
             Word::parse(&sid).unwrap(),
         );
         let owner = (AccountId::GLOBAL, &self.connections[&host]);
-        broker(world, host).run(|batch| batch.subscribe(owner, words, None, None)).unwrap();
+        let wanted = crate::broker::Wanted { subject: words.0, queue: words.1, sid: words.2 };
+        broker(world, host)
+            .run(|batch| batch.subscribe(owner.0, owner.1, wanted, None, None))
+            .unwrap();
         world.settle(host);
     }
 
