@@ -89,10 +89,6 @@ impl Connection {
         }
     }
 
-    pub(crate) fn outbox(&self) -> &Arc<Outbox> {
-        &self.outbox
-    }
-
     pub(crate) fn next(&mut self, deadline: Instant) -> impl Future<Output = Event> {
         poll_fn(move |cx| {
             let (status, is_due) = self.poll_output(cx, Some(deadline));

@@ -37,7 +37,7 @@ pub(crate) use pacing::OutputLimits;
 pub(crate) use staging::{Output, Staging};
 pub(crate) use stream::{Stream, Writer};
 pub use tls::TlsError;
-pub(crate) use tls::{Acceptor, CertificateNames, RouteTls, TlsDetails, TlsStream};
+pub(crate) use tls::{Acceptor, CertificateNames, RouteTls};
 pub(crate) use traffic::{GroupMeter, Meter, Traffic};
 pub(crate) use websocket::Probation;
 pub(crate) use workers::{Workers, start_thread};

@@ -10,7 +10,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::network::{Host, Tap, address_of};
 use super::world::World;
-use crate::broker::{AccountId, Broker, Client};
+use crate::broker::{AccountId, Broker, Client, Wanted};
 use crate::transport::{Outbox, OutputLimits};
 
 pub const SUBJECTS: [&str; 3] = ["a.x", "a.y", "b.x"];
@@ -85,15 +85,14 @@ impl Clients {
         let queue = QUEUES[world.rng.random_range(0..QUEUES.len())];
         let sid = self.subscriptions.len().to_string();
         self.subscriptions.push(Subscription { host, filter, queue, is_live: true });
-        let words = (
-            Subject::parse(filter).unwrap(),
-            queue.map(|it| Word::parse(it).unwrap()),
-            Word::parse(&sid).unwrap(),
-        );
-        let owner = (AccountId::GLOBAL, &self.connections[&host]);
-        let wanted = crate::broker::Wanted { subject: words.0, queue: words.1, sid: words.2 };
+        let wanted = Wanted {
+            subject: Subject::parse(filter).unwrap(),
+            queue: queue.map(|it| Word::parse(it).unwrap()),
+            sid: Word::parse(&sid).unwrap(),
+        };
+        let client = &self.connections[&host];
         broker(world, host)
-            .run(|batch| batch.subscribe(owner.0, owner.1, wanted, None, None))
+            .run(|batch| batch.subscribe(AccountId::GLOBAL, client, wanted, None, None))
             .unwrap();
         world.settle(host);
     }
