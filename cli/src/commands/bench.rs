@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 use std::ops::ControlFlow;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use futures::FutureExt;
@@ -12,9 +12,11 @@ use midge_proto::Subject;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::connection::Target;
+use crate::connection::{ServerUrl, Target};
 use crate::interrupt::{Interrupt, Interrupted};
-use crate::load::{Calls, Endpoint, Flow, Limit, Placement, Report, Run, Session};
+use crate::load::{
+    Calls, Client, Endpoint, Flow, Limit, LoadError, Placement, Report, Run, Session,
+};
 use crate::terminal::{self, Inert, status};
 use crate::{message, units};
 
@@ -93,13 +95,15 @@ pub(super) async fn run(args: Args, target: Target) -> anyhow::Result<()> {
     ensure!(!is_request || args.subscribers > 0, "requests need at least one subscriber");
     let usual_count = if is_request { 10_000 } else { 1_000_000 };
     let count = args.msgs.or(args.rate.map(|rate| u64::from(rate) * 5)).unwrap_or(usual_count);
+    let (placement, round_trip) = place(&args, &target).await?;
     let run = Run {
+        window: window(round_trip, args.size),
         rate: args.rate.map(f64::from),
         sample_latency: args.subscribers > 0,
         patience: target.timeout().max(Duration::from_secs(2)),
         ..Run::new(Limit::Messages(count))
     };
-    let mut session = connect(&args, target).await?;
+    let mut session = connect(&args, &placement, target.inbox_prefix).await?;
 
     let interrupt = Interrupt::catch()?;
     let bar = if args.no_progress { ProgressBar::hidden() } else { ProgressBar::new(count) };
@@ -119,19 +123,14 @@ pub(super) async fn run(args: Args, target: Target) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn connect(args: &Args, target: Target) -> anyhow::Result<Session> {
+async fn connect(
+    args: &Args,
+    placement: &Placement,
+    inbox_prefix: String,
+) -> anyhow::Result<Session> {
     let random = format!("bench.{:08x}", rand::random::<u32>());
     let subject = args.subject.as_ref().unwrap_or(&random);
     let subject: Subject = message::parse_subject(subject.as_bytes())?.to_storage();
-    let far = args.sub_server.iter().map(|url| url.parse()).collect::<Result<Vec<_>, _>>();
-    let far = far.context("invalid --sub-server")?;
-
-    let senders = reachable(&target).await?;
-    let receivers = match far[..] {
-        [] => senders.clone(),
-        _ => reachable(&Target { servers: far, ..target.clone() }).await?,
-    };
-    let placement = Placement { senders, receivers };
 
     let (size, clients) = (args.size, usize::from(args.clients));
     let filter = subject.clone().into_filter()?;
@@ -140,26 +139,59 @@ async fn connect(args: &Args, target: Target) -> anyhow::Result<Session> {
         Mode::Pubsub => flow.fan_out(&filter, args.subscribers.into()),
         Mode::Queue => flow.queue_group(&filter, "bench".parse()?, args.subscribers.into()),
         Mode::Request => {
-            let (inbox_prefix, responders) = (target.inbox_prefix, args.subscribers.into());
+            let responders = args.subscribers.into();
             let calls = Calls { subject, inbox_prefix, size, callers: clients, responders };
-            return Ok(Session::requesting(&calls, &placement).await?);
+            return Ok(Session::requesting(&calls, placement).await?);
         }
     };
-    Ok(Session::publishing(&[flow], &placement).await?)
+    Ok(Session::publishing(&[flow], placement).await?)
 }
 
-/// Those of the servers that answer. The clients are spread over all of them.
-async fn reachable(target: &Target) -> anyhow::Result<Vec<Endpoint>> {
-    let (mut endpoints, mut failures) = (Vec::new(), Vec::new());
-    for url in &target.servers {
-        match target.dialer.dial(url).await {
-            Ok(_) => endpoints.push(Endpoint { url: url.clone(), dialer: target.dialer.clone() }),
-            Err(error) => failures.push(format!("cannot connect to {url}: {error}")),
+/// Spreads the clients over those of the servers that answer. Also gives the longest round trip.
+async fn place(args: &Args, target: &Target) -> anyhow::Result<(Placement, Duration)> {
+    let far = args.sub_server.iter().map(|url| url.parse()).collect::<Result<Vec<_>, _>>();
+    let far = far.context("invalid --sub-server")?;
+    let (senders, near_trip) = reachable(&target.servers, target).await?;
+    let (receivers, far_trip) =
+        if far.is_empty() { (senders.clone(), near_trip) } else { reachable(&far, target).await? };
+    Ok((Placement { senders, receivers }, near_trip.max(far_trip)))
+}
+
+async fn reachable(
+    urls: &[ServerUrl],
+    target: &Target,
+) -> anyhow::Result<(Vec<Endpoint>, Duration)> {
+    let (mut endpoints, mut failures, mut longest) = (Vec::new(), Vec::new(), Duration::ZERO);
+    for url in urls {
+        let endpoint = Endpoint { url: url.clone(), dialer: target.dialer.clone() };
+        match round_trip(&endpoint).await {
+            Ok(time) => {
+                longest = longest.max(time);
+                endpoints.push(endpoint);
+            }
+            Err(error) => failures.push(error.to_string()),
         }
     }
     ensure!(!endpoints.is_empty(), "{}", failures.join("; "));
     failures.iter().for_each(|failure| status!("Leaving a server out: {}", Inert::line(failure)));
-    Ok(endpoints)
+    Ok((endpoints, longest))
+}
+
+async fn round_trip(endpoint: &Endpoint) -> Result<Duration, LoadError> {
+    let (mut client, mut shortest) = (Client::open(endpoint).await?, Duration::MAX);
+    for _ in 0..3 {
+        let started = Instant::now();
+        client.flush(|_| ()).await?;
+        shortest = shortest.min(started.elapsed());
+    }
+    Ok(shortest)
+}
+
+/// Enough in flight to keep a fast network busy. More only makes a nearby server slower, as its
+/// buffers outgrow the cache.
+fn window(round_trip: Duration, size: usize) -> usize {
+    let on_the_wire = (round_trip.as_secs_f64() * 4e9) as usize;
+    on_the_wire.max(size.saturating_mul(256)).clamp(256 << 10, 4 << 20)
 }
 
 fn per_second(amount: u64, report: &Report) -> u64 {

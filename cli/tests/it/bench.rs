@@ -53,7 +53,7 @@ fn subscribers_may_be_on_another_node() {
 #[test]
 fn lost_messages_are_counted_and_fail_the_run() {
     let server = Server::start("mappings { lossy: elsewhere }");
-    let outcome = server.midge("bench pubsub lossy --msgs 100 --json").run();
+    let outcome = server.midge("bench pubsub lossy --msgs 100 --timeout 5s --json").run();
     let outcome = outcome.ends_with_error("100 of 100 messages did not arrive");
     assert_eq!(outcome.json_lines()[0]["lost"], 100);
 }
