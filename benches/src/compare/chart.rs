@@ -100,7 +100,7 @@ fn write_row(f: &mut Formatter<'_>, row: &Row, axis: Axis) -> fmt::Result {
     let Some(ratio) = row.ratio else { return Ok(()) };
 
     let (start, end) = (axis.x(ratio.min(1.0)), axis.x(ratio.max(1.0)));
-    let class = if row.met == Some(false) { "missed" } else { "met" };
+    let class = if row.met.unwrap_or(ratio >= 1.0) { "met" } else { "missed" };
     let [peer, server] =
         [&row.peer, &row.server].map(|side| row.figure.format(side.median[&row.figure]));
     let (width, figures_x) = ((end - start).max(1.0), ratio_x + 16.0);

@@ -41,7 +41,7 @@ pub(super) enum Work {
     /// These monitoring endpoints are fetched in turn.
     Fetch(&'static [&'static str]),
     Idle,
-    /// The flow runs alone, and then beside the disturbance.
+    /// The flow runs alone, beside the disturbance, and alone again.
     Beside(Flow, Disturbance),
     /// A lone caller is timed during the disturbance.
     Bystander(Disturbance),

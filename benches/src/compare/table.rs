@@ -65,7 +65,7 @@ impl Display for Table<'_> {
 }
 
 pub(super) fn times(ratio: f64) -> String {
-    format!("{ratio:.*}x", if ratio < 9.995 { 2 } else { 1 })
+    format!("{ratio:.*}x", usize::from(ratio < 99.95) + usize::from(ratio < 9.995))
 }
 
 /// One line for a load that has just finished.

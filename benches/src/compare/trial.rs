@@ -191,12 +191,12 @@ impl<'a> Trial<'a> {
 
     async fn beside(&mut self, disturbance: Disturbance, run: Run) -> Result<Sample> {
         let run = Run { patience: Duration::from_secs(60), ..run };
-        // Servers ping a new crowd within its first seconds, which would slow the calm run.
-        self.traffic.run(&run).await?;
-        let calm = self.warm_round(run).await?;
+        let before = self.warm_round(run).await?[&Figure::Rate];
         let disturbed = self.traffic.measure(&run, &self.stage);
         let mut sample = during(disturbance, &self.stage, disturbed).await?;
-        sample.insert(Figure::Kept, sample[&Figure::Rate] / calm[&Figure::Rate]);
+        // A garbage collection, or a new crowd's first pings, may slow either calm run.
+        let after = self.warm_round(run).await?[&Figure::Rate];
+        sample.insert(Figure::Kept, sample[&Figure::Rate] / before.max(after));
         Ok(sample)
     }
 
