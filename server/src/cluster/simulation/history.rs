@@ -114,9 +114,8 @@ impl History {
             let pause = self.world.network.delay(&mut self.world.rng);
             self.world.run_for(pause / 2);
         }
-        // Mostly a moment; rarely long enough for peers to be dropped, or even forgotten.
+        // Mostly a moment; rarely long enough for peers to be dropped.
         let longest = match self.world.rng.random_range(0..200) {
-            0 if self.configs.len() < 6 => 100 * SECOND,
             0..5 => 20 * SECOND,
             5..25 => 4 * SECOND,
             _ => SECOND / 5,
@@ -136,7 +135,14 @@ impl History {
                     self.start(host);
                 }
             }
-            2 => self.world.network.part(host, other),
+            2 => {
+                self.world.network.part(host, other);
+                // Now and then for so long that the two forget each other.
+                if self.configs.len() < 6 && self.world.rng.random_ratio(1, 12) {
+                    self.world.network.refuses = true;
+                    self.world.run_for(90 * SECOND);
+                }
+            }
             3 => {
                 let (near, far): (Vec<Host>, _) =
                     (0..self.configs.len()).partition(|_| self.world.rng.random());

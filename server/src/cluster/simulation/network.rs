@@ -41,6 +41,8 @@ pub struct Network {
     sockets: Vec<SocketState>,
     partitions: BTreeSet<(Host, Host)>,
     pub max_delay: Duration,
+    /// Whether a partition refuses new connections, as a firewall may, or lets them time out.
+    pub refuses: bool,
 }
 
 struct SocketState {
@@ -51,7 +53,7 @@ struct SocketState {
 
 impl Network {
     pub fn new(max_delay: Duration) -> Self {
-        Self { sockets: Vec::new(), partitions: BTreeSet::new(), max_delay }
+        Self { sockets: Vec::new(), partitions: BTreeSet::new(), max_delay, refuses: false }
     }
 
     pub fn delay(&self, rng: &mut SmallRng) -> Duration {

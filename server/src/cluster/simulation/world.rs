@@ -1,6 +1,6 @@
 //! The simulation's stand-in for the driver: it runs errands and feeds sessions, in simulated time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hasher};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -188,14 +188,11 @@ impl World {
             self.open(socket, Some(dial));
             self.open(socket ^ 1, None);
         } else {
-            let at = if is_reachable { self.now } else { self.now + CONNECT_TIMEOUT };
+            let was_refused = is_reachable || self.network.refuses;
+            let at = if was_refused { self.now } else { self.now + CONNECT_TIMEOUT };
             self.schedule(
                 at,
-                Happening::Report(
-                    host,
-                    id,
-                    Event::DialEnded { address, was_refused: is_reachable },
-                ),
+                Happening::Report(host, id, Event::DialEnded { address, was_refused }),
             );
         }
         host
@@ -231,10 +228,17 @@ impl World {
     fn with_end(&mut self, socket: Socket, act: impl FnOnce(Instant, &mut End)) -> bool {
         let node = self.nodes[self.network.host_of(socket)].as_mut();
         let Some(end) = node.and_then(|node| node.ends.get_mut(&socket)) else { return false };
+        let was_route = end.link.admission.get().is_some();
         act(self.now, end);
+        let is_new_route = !was_route && end.link.admission.get().is_some();
         let deadline = end.session.deadline().max(self.now);
         if end.wake_at.replace(deadline) != Some(deadline) {
             self.schedule(deadline, Happening::Wake(socket));
+        }
+        if is_new_route {
+            self.nodes[self.network.host_of(socket)]
+                .iter()
+                .for_each(Node::check_routes_are_distinct);
         }
         true
     }
@@ -276,6 +280,16 @@ impl World {
     fn schedule(&mut self, at: Instant, happening: Happening) {
         self.serial += 1;
         self.agenda.insert((at, self.serial), happening);
+    }
+}
+
+impl Node {
+    fn check_routes_are_distinct(&self) {
+        let live = self.ends.values().filter(|end| !end.link.is_hung_up());
+        let mut peers = BTreeSet::new();
+        for route in live.filter_map(|end| end.link.admission.get()) {
+            assert!(peers.insert(&route.peer.id), "two routes to one peer at once");
+        }
     }
 }
 
