@@ -266,3 +266,23 @@ impl History {
         messages.into_iter().for_each(|message| self.clients.check_complete(message));
     }
 }
+
+/// Too rare among random histories to be left to them.
+#[test]
+fn two_nodes_that_are_long_apart_meet_again_through_their_neighbour() {
+    let routes = vec![Address::new(address_of(0).ip().to_string(), ROUTE_PORT).into()];
+    let configs = vec![Cluster { routes, ..Cluster::default() }; 3];
+    let world = World::new(3, SECOND / 100, SmallRng::seed_from_u64(0));
+    let mut history = History { world, clients: Clients::default(), configs };
+    (0..3).for_each(|host| history.start(host));
+    history.recover();
+
+    history.world.network.refuses = true;
+    history.world.network.part(1, 2);
+    history.world.run_for(300 * SECOND);
+    assert_eq!(
+        history.world.running().map(|(_, node)| node.ends.len()).collect::<Vec<_>>(),
+        [2, 1, 1]
+    );
+    history.recover();
+}
