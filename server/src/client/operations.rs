@@ -312,12 +312,18 @@ impl Login {
 fn is_reserved_subject(subject: Subject<&[u8]>) -> bool {
     matches!(
         subject.as_bytes(),
-        [b'$', b'N', b'R', b'G', b'.', ..] | [b'_', b'G', b'R', b'_', b'.', _, ..]
+        [b'$', b'N', b'R', b'G', b'.', ..]
+            | [b'$', b'G', b'R', b'.', _, ..]
+            | [b'_', b'G', b'R', b'_', b'.', _, ..]
     )
 }
 
 fn is_reserved_reply(reply: Subject<&[u8]>) -> bool {
-    let continues =
-        |prefix: &[u8]| reply.as_bytes().strip_prefix(prefix).is_some_and(|rest| !rest.is_empty());
-    reply.as_bytes().starts_with(b"_R_.") || continues(b"_GR_.") || continues(b"$JS.ACK.")
+    matches!(
+        reply.as_bytes(),
+        [b'_', b'R', b'_', b'.', ..]
+            | [b'$', b'J', b'S', b'.', _, ..]
+            | [b'$', b'G', b'R', b'.', _, ..]
+            | [b'_', b'G', b'R', b'_', b'.', _, ..]
+    )
 }
