@@ -74,11 +74,11 @@ impl Authority {
     }
 
     pub fn block_for(&self, holder: &Holder, extra: &str) -> String {
-        format!(
-            "tls {{ {}, ca_file: '{}'\n{extra} }}\n",
-            self.files(holder),
-            self.write(&self.issuer.pem())
-        )
+        format!("tls {{ {}, ca_file: '{}'\n{extra} }}\n", self.files(holder), self.ca_file())
+    }
+
+    pub fn ca_file(&self) -> String {
+        self.write(&self.issuer.pem())
     }
 
     /// The keys `cert_file` and `key_file`.

@@ -1,0 +1,24 @@
+//! Server processes, other programs, and raw clients.
+
+mod cluster;
+mod program;
+
+use std::thread::sleep;
+use std::time::Duration;
+
+pub use cluster::{Cluster, Kind, Node};
+pub use program::{Transcript, interpreter, output, source};
+
+use crate::fixture::{Wire, eventually};
+
+/// Waits until what `publisher` sends on `subject` reaches `subscriber`, and leaves nothing on
+/// the way. nats-server does not say when its peers have learnt of a subscription.
+pub fn await_path(publisher: &mut Wire, subject: &str, subscriber: &mut Wire) {
+    eventually(&format!("a path for {subject}"), || {
+        publisher.publish(subject, "probe");
+        sleep(Duration::from_millis(5));
+        subscriber.flush().pop()
+    });
+    publisher.publish(subject, "last probe");
+    while !subscriber.receive().unwrap().ends_with("|last probe") {}
+}
