@@ -1,21 +1,4 @@
-//! A NATS message server that can be embedded.
-//!
-//! [`start`] runs a node on threads of its own and returns a [`Node`], which tells where it
-//! listens and stops it. [`config::Options`] is plain data, and can also be read from a config
-//! file in nats-server's syntax. The node logs through [`tracing`].
-//!
-//! ```
-//! use midge_server::config::Options;
-//!
-//! # tokio::runtime::Runtime::new()?.block_on(async {
-//! let node = midge_server::start(Options { port: 0, ..Options::default() })?;
-//! let client = async_nats::connect(node.addresses().client.to_string()).await?;
-//! client.publish("greeting", "hello".into()).await?;
-//! client.flush().await?;
-//! node.shutdown().await;
-//! # Ok::<(), Box<dyn std::error::Error>>(()) })?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod auth;
 mod broker;
