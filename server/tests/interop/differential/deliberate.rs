@@ -3,7 +3,9 @@
 use super::answers::{Answers, CLOSED};
 use super::script::Step;
 
-const UNKNOWN_OPERATION: &str = "-ERR 'Unknown Protocol Operation'";
+/// The second is for an oversized `HPUB` from a client without headers, which has two faults.
+const PARTING_ERRORS: [&str; 2] =
+    ["-ERR 'Unknown Protocol Operation'", "-ERR 'Maximum Payload Violation'"];
 const INVALID_SUBJECT: &str = "-ERR 'Invalid Publish Subject'";
 
 pub enum Verdict {
@@ -24,7 +26,7 @@ pub fn judge(step: &Step, midge: &Answers, nats: &Answers) -> Verdict {
     let refuses_bad_subject =
         has(theirs, INVALID_SUBJECT) && (has(ours, INVALID_SUBJECT) || has(ours, CLOSED));
 
-    if *midge == nats || *midge == with_parting_error(&nats, step.client) {
+    if *midge == nats || without_parting_error(midge, step.client) == nats {
         Verdict::Agree
     } else if refuses_bad_subject {
         Verdict::Part
@@ -33,14 +35,15 @@ pub fn judge(step: &Step, midge: &Answers, nats: &Answers) -> Verdict {
     }
 }
 
-/// nats-server hangs up on malformed arguments without a word.
-fn with_parting_error(nats: &Answers, client: usize) -> Answers {
-    let mut nats = nats.clone();
-    let frames = &mut nats.frames[client];
-    if frames.pop_if(|frame| frame == CLOSED).is_some() {
-        frames.extend([UNKNOWN_OPERATION.into(), CLOSED.into()]);
+/// nats-server hangs up on a malformed operation without a word.
+fn without_parting_error(midge: &Answers, client: usize) -> Answers {
+    let mut midge = midge.clone();
+    let frames = &mut midge.frames[client];
+    if matches!(&frames[..], [.., error, end] if PARTING_ERRORS.contains(&&**error) && end == CLOSED)
+    {
+        frames.remove(frames.len() - 2);
     }
-    nats
+    midge
 }
 
 /// nats-server copies a publisher's sizes into `MSG` as they were written.
@@ -54,17 +57,19 @@ fn drop_leading_zeros(frame: &mut String) {
     *frame = format!("{}|{body}", words.join(" "));
 }
 
-/// midge refuses a CR inside a line. nats-server drops it or passes it on, depending on where a
-/// read ended.
-pub fn has_stray_cr(step: &Step) -> bool {
-    step.text.lines().next().is_some_and(|line| line.contains('\r'))
+/// nats-server can take a CR within a line, or an LF where the arguments should begin, as part of
+/// an argument. midge refuses both.
+pub fn has_stray_line_end(step: &Step) -> bool {
+    let line = step.text.lines().next().unwrap_or_default();
+    line.contains('\r') || (line.ends_with([' ', '\t']) && line.split_whitespace().count() == 1)
 }
 
-/// To midge a published `>` is a token like any other. nats-server will not map it by a `*`.
-pub fn publishes_a_tail_wildcard(step: &Step) -> bool {
+/// nats-server matches mappings by other rules than subscriptions, when the published subject has
+/// a `>` or an empty token. midge has one rule.
+pub fn publishes_an_odd_token(step: &Step) -> bool {
     let mut words = step.text.split_whitespace();
     words.next().is_some_and(|verb| verb.to_uppercase().ends_with("PUB"))
-        && words.next().is_some_and(|subject| subject.split('.').any(|token| token == ">"))
+        && words.next().is_some_and(|subject| subject.split('.').any(|t| matches!(t, ">" | "")))
 }
 
 /// nats-server counts a subscription's own and imported messages apart, and so overshoots.

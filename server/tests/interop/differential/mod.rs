@@ -43,7 +43,7 @@ fn under_permissions() {
 #[test]
 fn with_mappings() {
     let config = r#"mappings { a: b, b: "a.a", "a.*": "b.$1", "b.*.>": "$1.>" }"#;
-    compare(config, &[], &[deliberate::publishes_a_tail_wildcard]);
+    compare(config, &[], &[deliberate::publishes_an_odd_token]);
 }
 
 #[test]
@@ -66,7 +66,9 @@ fn compare(config: &str, users: &[&str], avoided: &[fn(&Step) -> bool]) {
     let mut failures = Vec::new();
     for seed in 0..count {
         let mut steps = script::conversation(seed, users);
-        steps.retain(|step| !deliberate::has_stray_cr(step) && !avoided.iter().any(|is| is(step)));
+        steps.retain(|step| {
+            !deliberate::has_stray_line_end(step) && !avoided.iter().any(|is| is(step))
+        });
         failures.extend(play(&steps, &nodes).err().map(|story| format!("seed {seed}\n{story}")));
     }
     assert!(failures.is_empty(), "{} of {count} differ:\n{}", failures.len(), failures.join("\n"));
