@@ -22,7 +22,7 @@ pub(super) struct Lookup {
     pub account: AccountId,
     reach: Reach,
     /// Whether the latest message had the same subject as the one before.
-    is_repeated: bool,
+    pub is_repeated: bool,
     pub is_table_large: bool,
     pub local: Matches,
     remote: Matches,

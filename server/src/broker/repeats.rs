@@ -44,6 +44,8 @@ impl Batch<'_> {
     #[inline(never)]
     pub(crate) fn deliver_run<'a>(&mut self, mut run: Run<'a>, received: &mut Traffic) -> &'a [u8] {
         *received += self.scratch.work.staging.replay(run.first, &mut run.repeats, Tally::add);
+        // Even if the first had to be looked up afresh, as it does after any SUB.
+        self.scratch.lookup.is_repeated = true;
         run.repeats.rest()
     }
 

@@ -48,7 +48,7 @@ const FLAGS: &[(&str, &[Flag])] = &[
         Flag("ports_file_dir", "DIR", "ports_file_dir", "Folder for a file that lists the listeners' URLs"),
         Flag("client_advertise", "HOST[:PORT]", "client_advertise", "Address that clients are told"),
         Flag("max_payload", "SIZE", "max_payload", "Largest message [default: 1MB]"),
-        Flag("workers", "COUNT", "workers", "Threads that do I/O [default: one per core]"),
+        Flag("workers", "COUNT", "workers", "Threads that do I/O [default: half the cores]"),
         Flag("poll", "", "poll", "Poll briefly before sleeping; on unless --poll=false"),
     ]),
     ("Logs", &[

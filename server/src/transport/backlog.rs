@@ -37,13 +37,13 @@ impl Backlog {
         self.footprint
     }
 
-    pub(super) fn push(&mut self, frames: Frames) {
+    /// If the frames `will_wait`, they are made to hold little more memory than they are charged for.
+    pub(super) fn push(&mut self, frames: Frames, will_wait: bool) {
         self.len += frames.len();
         self.footprint += frames.footprint();
         match self.runs.back_mut() {
             Some(last) if last.footprint() + frames.footprint() < JOIN_BELOW => last.absorb(frames),
-            // It will wait its turn, so it should not hold more memory than it is charged for.
-            Some(_) if frames.is_sparse() => {
+            Some(_) if will_wait && frames.is_sparse() => {
                 self.runs.push_back_mut(Frames::default()).absorb(frames);
             }
             _ => self.runs.push_back(frames),
@@ -51,8 +51,8 @@ impl Backlog {
     }
 
     /// Moves all of `later`, none of which is written yet, onto the end.
-    pub(super) fn append(&mut self, later: Self) {
-        later.runs.into_iter().for_each(|frames| self.push(frames));
+    pub(super) fn append(&mut self, later: Self, will_wait: bool) {
+        later.runs.into_iter().for_each(|frames| self.push(frames, will_wait));
     }
 
     /// Writes until all is out, the writer blocks, or the turn is used up.

@@ -206,7 +206,8 @@ impl Outbox {
     pub(super) fn push(&self, frames: Frames) {
         let mut state = self.state.lock();
         if state.ending.is_none() {
-            state.backlog.push(frames);
+            let will_wait = state.progress.is_some();
+            state.backlog.push(frames, will_wait);
         }
     }
 
@@ -302,7 +303,7 @@ impl Outbox {
             return Poll::Ready(());
         }
         let (written, is_behind) = (offered - taken.len(), taken.len() > 0 || outcome.is_pending());
-        taken.append(mem::take(&mut state.backlog));
+        taken.append(mem::take(&mut state.backlog), is_behind);
         (state.backlog, state.writer) = (taken, Some(writer));
 
         let (pending, limits) = (state.pending(), state.limits);

@@ -19,7 +19,7 @@ const SHARE_FROM: usize = 16 << 10;
 const SHARE_BACKLOGGED_FROM: usize = 256;
 
 /// From this size a payload fills enough of the buffer it came in to keep that alive for long.
-const PIN_FROM: usize = 128 << 10;
+const PIN_FROM: usize = 512 << 10;
 
 /// A batch ends once it has staged this much, plus an allowance per receiver that lets a wide
 /// fan-out still make large writes.

@@ -6,8 +6,8 @@
 //! Between midge nodes, a queue message that is passed on lists the reserved group `_sys_` once
 //! for each earlier hop. The receiver then spares its plain subscribers a second copy.
 
-use std::iter;
 use std::sync::LazyLock;
+use std::{iter, slice};
 
 use midge_proto::{Groups, Message, ParseError, RouteOp, Word};
 use smallvec::SmallVec;
@@ -132,14 +132,14 @@ impl Dialect for Nats {
         if !self.limit.allows(message.subject.as_bytes(), len) {
             return;
         }
-        if picks.is_empty() {
-            out.message(
-                RouteOp::Rmsg { account, groups: Groups::default(), message },
-                message.size(),
-            );
-        } else {
-            self.forward_to_groups(crossing, message, len, out);
-        }
+        let groups = match picks {
+            [] => Groups::default(),
+            [only] if crossing.hops == 0 && len + only.queue.as_bytes().len() < self.limit.room => {
+                Groups::new(slice::from_ref(&only.queue))
+            }
+            _ => return self.forward_to_groups(crossing, message, len, out),
+        };
+        out.message(RouteOp::Rmsg { account, groups, message }, message.size());
     }
 
     fn relay(&self) -> Relay {

@@ -81,7 +81,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "lame_duck_grace_period".default("10s").fixed(same!(|o| o.lame_duck_grace_period))
         => value.duration_into(&mut draft.options.lame_duck_grace_period)?;
     /// Threads that do I/O.
-    "workers".default("one per core").extension().fixed(same!(|o| o.workers))
+    "workers".default("half the cores").extension().fixed(same!(|o| o.workers))
         => draft.options.workers = NonZeroUsize::new(value.count()?).unwrap_or(draft.options.workers);
     /// Poll briefly before sleeping while traffic is brisk, which shortens round trips.
     "poll".default("true").extension().fixed(same!(|o| o.poll))

@@ -82,7 +82,7 @@ pub struct Options {
     /// How long lame duck mode serves as usual before it closes clients.
     pub lame_duck_grace_period: Duration,
 
-    /// Threads that do I/O; by default one for each core.
+    /// Threads that do I/O; by default half the cores, rounded up.
     pub workers: NonZeroUsize,
     /// Whether a thread polls briefly before it sleeps, which shortens round trips.
     pub poll: bool,
@@ -145,7 +145,7 @@ impl Default for Options {
             write_deadline: Duration::from_secs(10),
             lame_duck_duration: Duration::from_secs(120),
             lame_duck_grace_period: Duration::from_secs(10),
-            workers: *CORES,
+            workers: CORES.div_ceil(NonZeroUsize::MIN.saturating_add(1)),
             poll: true,
             authorization: Authorization::default(),
             tls: None,
