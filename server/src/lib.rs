@@ -5,6 +5,7 @@ mod broker;
 mod client;
 mod cluster;
 pub mod config;
+#[doc(hidden)]
 pub mod logging;
 mod monitor;
 mod node;

@@ -42,6 +42,9 @@ pub(crate) struct Arrival<'a, G> {
     pub hops: u8,
 }
 
+/// Considering one sink uses up as much of a batch as this many bytes of output.
+pub(super) const OFFER_COST: usize = 4;
+
 pub(super) type Picks<'a> = SmallVec<[(RouteId, Pick<'a>); 4]>;
 
 pub(super) struct Courier<'a> {
@@ -215,7 +218,10 @@ impl<'a> Courier<'a> {
         let (account, mut is_taken) = (lookup.account, false);
         let local = &self.tables.account(account).local;
         for &set in lookup.local.plain() {
-            for (index, sink) in local.members(set).iter().enumerate() {
+            let members = local.members(set);
+            // Also a sink that takes nothing has cost time.
+            self.work.staging.spend(members.len() * OFFER_COST);
+            for (index, sink) in members.iter().enumerate() {
                 let place = Place { account, set, index };
                 is_taken |= self.offer(sink, place, message, ANY_OPEN_SINK) == Offer::Taken;
             }

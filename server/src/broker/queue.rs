@@ -7,7 +7,7 @@
 use midge_proto::{Message, Word};
 use rand::RngExt;
 
-use super::delivery::{Courier, Picks};
+use super::delivery::{Courier, OFFER_COST, Picks};
 use super::lookup::{Group, Lookup, QueueSet};
 use super::sinks::{ANY_OPEN_SINK, Offer, Place};
 use super::tables::RemoteInterest;
@@ -142,6 +142,7 @@ impl<'a> Courier<'a> {
             } else {
                 account.remote.members(set.id).len()
             };
+            self.work.staging.spend(len * OFFER_COST);
             for index in 0..len {
                 let (rank, weight) = if set.is_local {
                     let place = Place { account: lookup.account, set: set.id, index };

@@ -47,7 +47,7 @@ impl Mapping {
     }
 
     /// Whether two messages on one subject may be given different ones.
-    pub fn is_random(&self) -> bool {
+    pub(crate) fn is_random(&self) -> bool {
         self.destinations.iter().any(|to| to.weight < 100 || to.transform.is_random())
     }
 

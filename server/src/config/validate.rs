@@ -101,6 +101,12 @@ impl Options {
                 key,
                 "`verify_cert_and_check_known_urls` is for routes only",
             )?;
+            require(
+                key != "cluster" || !tls.is_some_and(|tls| tls.verify_and_map),
+                key,
+                "`verify_and_map` is not supported for routes; to choose among an authority's \
+                 certificates, use `pinned_certs` or `verify_cert_and_check_known_urls`",
+            )?;
         }
         Ok(())
     }

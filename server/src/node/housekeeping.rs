@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::client::Hub;
 use crate::transport;
 
-const INTERVAL: Duration = Duration::from_secs(1);
+const INTERVAL: Duration = Duration::from_secs(2);
 
 /// Rough costs, only for telling that a lot has been freed.
 const CONNECTION_BYTES: usize = 2048;

@@ -14,7 +14,7 @@ use tokio::time::{Sleep, sleep_until, timeout};
 
 use super::inbox::{Consumed, Inbox};
 use super::outbox::Status;
-use super::{CloseReason, Outbox, Stream, polling};
+use super::{CloseReason, Outbox, Pace, Stream, polling};
 
 /// After a read this small, other connections get a turn first, and may share its writes.
 const SMALL_READ: usize = 64 << 10;
@@ -54,17 +54,8 @@ impl Unflushed {
     /// Writes what each socket takes, and waits for nobody.
     pub(crate) fn flush(self) {
         let now = Instant::now();
-        self.outboxes.iter().for_each(|outbox| _ = outbox.flush(now, false));
+        self.outboxes.iter().for_each(|outbox| _ = outbox.flush(now, Pace::Incidental));
     }
-}
-
-/// Whether a connection slows down for the receivers of its messages.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Pace {
-    /// A client: it waits while a draining receiver is over its high-water mark.
-    ByReceivers,
-    /// A route, which carries everybody's traffic.
-    Never,
 }
 
 pub(crate) struct Connection {
@@ -139,10 +130,14 @@ impl Connection {
             let_ready_tasks_run().await;
         }
         let now = Instant::now();
-        outboxes.retain(|outbox| outbox.flush(now, pace == Pace::ByReceivers));
+        outboxes.retain(|outbox| outbox.flush(now, pace));
         polling::note_batch(now, expects_answer && is_small);
         let is_paced = !outboxes.is_empty();
+        self.inbox.is_throttled = is_paced;
         if is_paced {
+            self.charge_input();
+            // Publishers that were woken along with this one queue up first, so all get turns.
+            let_ready_tasks_run().await;
             self.outbox.budget().count_pacing();
             self.wait_for_room(&mut outboxes).await;
         } else if !is_small {

@@ -8,7 +8,7 @@ use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use tokio::io::AsyncRead;
 use tokio_util::io::poll_read_buf;
 
@@ -40,16 +40,24 @@ pub(super) struct Inbox {
     /// The start of a frame, and that frame's length if known.
     partial: Vec<u8>,
     frame_len: usize,
+    /// Makes reads small, so that a publisher which has to wait holds little meanwhile.
+    pub is_throttled: bool,
 }
 
 impl Inbox {
     pub(super) fn new(reader: Box<dyn AsyncRead + Send + Unpin>) -> Self {
-        Self { reader, unread: Bytes::new(), partial: Vec::new(), frame_len: 0 }
+        Self {
+            reader,
+            unread: Bytes::new(),
+            partial: Vec::new(),
+            frame_len: 0,
+            is_throttled: false,
+        }
     }
 
-    /// Memory held for an unfinished frame.
+    /// Memory held for input that has not been acted on.
     pub(super) fn held(&self) -> usize {
-        self.partial.capacity()
+        self.partial.capacity() + self.unread.len()
     }
 
     /// The next input, starting at a frame boundary; `None` at the end of the stream.
@@ -64,7 +72,8 @@ impl Inbox {
             // This takes the old buffer back, unless a payload in it is still being sent.
             buffer.reserve(BUFFER_SIZE);
             buffer.extend_from_slice(&self.partial);
-            if ready!(poll_read_buf(Pin::new(&mut self.reader), cx, buffer))? == 0 {
+            let mut room = buffer.limit(if self.is_throttled { MAX_CARRIED } else { BUFFER_SIZE });
+            if ready!(poll_read_buf(Pin::new(&mut self.reader), cx, &mut room))? == 0 {
                 return Poll::Ready(Ok(None));
             }
             self.partial = Vec::new();

@@ -26,14 +26,14 @@ mod workers;
 
 pub(crate) use budget::Budget;
 pub(crate) use close::CloseReason;
-pub(crate) use connection::{Connection, Event, Pace, Unflushed};
+pub(crate) use connection::{Connection, Event, Unflushed};
 pub(crate) use endpoint::{Endpoint, Established, HandshakeError};
 pub(crate) use inbox::Consumed;
 pub(crate) use listener::{Listener, tune};
 pub(crate) use memory::{return_free_memory, usable_memory};
 pub(crate) use offload::Offload;
 pub(crate) use outbox::{Condition, Ending, Outbox};
-pub(crate) use pacing::OutputLimits;
+pub(crate) use pacing::{OutputLimits, Pace};
 pub(crate) use staging::{Output, Staging};
 pub(crate) use stream::{Stream, Writer};
 pub use tls::TlsError;

@@ -19,7 +19,7 @@ use super::backlog::Backlog;
 use super::frames::Frames;
 use super::pacing::Progress;
 use super::stream::Writer;
-use super::{Budget, CloseReason, Meter, OutputLimits};
+use super::{Budget, CloseReason, Meter, OutputLimits, Pace};
 
 /// Hands out small dense numbers, so that a thread can index its staging by outbox.
 static SLOTS: Mutex<Slab<()>> = Mutex::new(Slab::new());
@@ -155,6 +155,10 @@ impl Outbox {
         state.pending() + state.partial_input
     }
 
+    pub(super) fn could_hold(&self, bytes: usize) -> bool {
+        bytes <= self.state.lock().limits.max_pending
+    }
+
     pub(crate) fn ending(&self) -> Option<Ending> {
         self.state.lock().ending
     }
@@ -178,7 +182,7 @@ impl Outbox {
         let mut frames = Frames::pooled();
         op.encode(&mut frames);
         self.push(frames);
-        self.flush(Instant::now(), false);
+        self.flush(Instant::now(), Pace::Incidental);
     }
 
     /// Makes the connection's task see [`Event::Notified`](super::Event::Notified).
@@ -211,11 +215,9 @@ impl Outbox {
         }
     }
 
-    /// Writes what the socket takes, and applies the limits to the rest.
-    ///
-    /// A caller that `will_wait` may overshoot `max_pending` for a draining receiver: it adds
-    /// nothing more until there is room. Returns whether it has to wait.
-    pub(super) fn flush(self: &Arc<Self>, now: Instant, will_wait: bool) -> bool {
+    /// Writes what the socket takes, and applies the limits to the rest. Returns whether the caller
+    /// has to wait for room.
+    pub(super) fn flush(self: &Arc<Self>, now: Instant, pace: Pace) -> bool {
         let mut state = self.state.lock();
         if state.progress.is_none() {
             _ = self.write(&mut state, &mut Context::from_waker(Waker::noop()), now);
@@ -223,13 +225,15 @@ impl Outbox {
                 state.wake_owner();
             }
         }
-        let must_wait = will_wait && self.wait_until(&state, now).is_some();
-        if state.progress.is_some() && state.pending() > state.limits.max_pending && !must_wait {
+        // Paced publishers may take a draining receiver past its limit, by one batch each.
+        let is_waited_for = pace != Pace::Never && self.wait_until(&state, now).is_some();
+        if state.progress.is_some() && state.pending() > state.limits.max_pending && !is_waited_for
+        {
             state.discard(CloseReason::MaxPending);
         }
         self.settle(state, now);
         self.budget.enforce();
-        must_wait
+        is_waited_for && pace == Pace::ByReceivers
     }
 
     /// Until when a publisher should wait, if at all. It is woken earlier if room appears.

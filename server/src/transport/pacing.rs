@@ -14,6 +14,17 @@ const GRACE: Duration = Duration::from_millis(150);
 /// The most patience that can be saved up, and so the longest that a dead reader is waited for.
 const MAX_SAVED: Duration = Duration::from_millis(500);
 
+/// Whether a sender slows down for its receivers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// A client: it waits while a draining receiver is over its high-water mark.
+    ByReceivers,
+    /// A route, which carries everybody's traffic. A receiver that it takes past its limit is cut.
+    Never,
+    /// The node itself: its PINGs and INFOs neither wait nor cut a receiver that others wait for.
+    Incidental,
+}
+
 /// The limits that an outbox works under.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct OutputLimits {

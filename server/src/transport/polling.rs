@@ -48,6 +48,7 @@ impl Rhythm {
 
 thread_local! {
     static RHYTHM: Cell<Rhythm> = Cell::default();
+    static IDLER: RefCell<Option<Waker>> = const { RefCell::new(None) };
     static POLLER: RefCell<Option<Waker>> = const { RefCell::new(None) };
 }
 
@@ -55,6 +56,9 @@ pub(super) fn note_batch(now: Instant, is_request: bool) {
     let mut rhythm = RHYTHM.get();
     rhythm.note(now, is_request);
     RHYTHM.set(rhythm);
+    if let Some(idler) = IDLER.take() {
+        idler.wake();
+    }
     if rhythm.is_worth_polling(now)
         && let Some(poller) = POLLER.take()
     {
@@ -62,8 +66,22 @@ pub(super) fn note_batch(now: Instant, is_request: bool) {
     }
 }
 
+/// Waits until this thread has handled input and then none for `quiet`. A thread that stays idle
+/// is not woken.
+pub(super) async fn next_lull(quiet: Duration) {
+    let mut seen = last_batch();
+    poll_fn(|cx| {
+        IDLER.set(Some(cx.waker().clone()));
+        if last_batch() == seen { Poll::Pending } else { Poll::Ready(()) }
+    })
+    .await;
+    while std::mem::replace(&mut seen, last_batch()) != seen {
+        tokio::time::sleep(quiet).await;
+    }
+}
+
 /// When this thread last handled input.
-pub(super) fn last_batch() -> Option<Instant> {
+fn last_batch() -> Option<Instant> {
     RHYTHM.get().last_batch
 }
 

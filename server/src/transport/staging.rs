@@ -10,7 +10,7 @@ use bytes::Bytes;
 use midge_proto::{Buffer, Encode, Escaped, Repeats, Tail};
 
 use super::frames::Frames;
-use super::{Condition, Outbox, Traffic};
+use super::{CloseReason, Condition, Outbox, Traffic};
 
 /// From this size a payload is cheaper to refer to than to copy.
 const SHARE_FROM: usize = 16 << 10;
@@ -265,10 +265,21 @@ impl Output<'_> {
     /// Appends any frame.
     #[inline(never)]
     pub(crate) fn frame(&mut self, op: &impl Encode) {
+        // One message for very many subscriptions can take a batch far past its size.
+        let is_overdrawn = self.common.room < 0;
+        if is_overdrawn
+            && self.frames.footprint() > 2 * MAX_BATCH_BYTES
+            && !self.outbox.could_hold(self.frames.len())
+        {
+            return self.outbox.cut(CloseReason::MaxPending);
+        }
         let start = self.frames.copied().len();
         if let Some(payload) = op.encode_head(self.frames) {
-            let share_from =
-                if self.condition == Condition::Clear { SHARE_FROM } else { SHARE_BACKLOGGED_FROM };
+            let share_from = if self.condition == Condition::Clear && !is_overdrawn {
+                SHARE_FROM
+            } else {
+                SHARE_BACKLOGGED_FROM
+            };
             if payload.len() < share_from || !self.splice(payload) {
                 self.frames.put(payload);
             }

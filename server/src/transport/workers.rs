@@ -92,10 +92,8 @@ pub(crate) fn start_thread(name: &str, stop: CancellationToken) -> io::Result<Ha
 
 async fn release_memory_when_idle() {
     loop {
-        tokio::time::sleep(IDLE).await;
-        if polling::last_batch().is_none_or(|last| last.elapsed() >= IDLE)
-            && frames::release_pool() > WORTH_RETURNING
-        {
+        polling::next_lull(IDLE).await;
+        if frames::release_pool() > WORTH_RETURNING {
             super::return_free_memory();
         }
     }

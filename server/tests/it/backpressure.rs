@@ -1,12 +1,16 @@
 //! Receivers that fall behind: who is waited for, who is cut, and who never notices.
 
 use std::io::Read;
+use std::num::NonZero;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::scope;
+use std::time::{Duration, Instant};
 
 use midge_server::Node;
+use midge_server::config::Options;
 use socket2::SockRef;
 
-use crate::fixture::{Wire, node};
+use crate::fixture::{PATIENCE, Wire, node, options};
 
 const SIZE: usize = 64 << 10;
 
@@ -142,4 +146,46 @@ fn half_received_payloads_count_towards_the_total_budget() {
     };
     crate::fixture::eventually("some senders are cut", || senders.iter().find(is_cut).map(drop));
     assert_eq!(Wire::subscribe(&node, "a 1").exchange("PUB a 2\r\nhi\r\n"), ["MSG a 1 2|hi"]);
+}
+
+#[test]
+fn one_message_for_very_many_subscriptions_is_not_copied_for_each() {
+    let node = node("");
+    let (mut bystander, mut greedy) = (Wire::subscribe(&node, "> 1"), Wire::connect(&node));
+    // The frames for all of them would take 4 GB.
+    greedy.exchange((0..500_000).map(|sid| format!("SUB * {sid}\r\n")).collect::<String>());
+    let mut publisher = Wire::connect(&node);
+    publisher.publish(&"s".repeat(4000), &"x".repeat(4000));
+    publisher.flush();
+    assert_eq!(greedy.until_closed(), [""; 0], "it is cut before anything is queued");
+    assert_eq!(bystander.flush().len(), 1);
+}
+
+#[test]
+fn a_light_publisher_gets_its_turn_beside_a_flood() {
+    let node = midge_server::start(Options {
+        workers: NonZero::<usize>::MIN,
+        ..options("max_pending: 1MB")
+    })
+    .unwrap();
+    let (mut reader, is_done) = (sleeper(&node, "a 1").stream, AtomicBool::new(false));
+    scope(|scope| {
+        let flooder = scope.spawn(|| {
+            let mut flooder = Wire::connect(&node);
+            while !is_done.load(Relaxed) {
+                flooder.publish("a", &"x".repeat(900_000));
+            }
+        });
+        scope.spawn(|| {
+            let mut light = Wire::connect(&node);
+            (0..20).for_each(|_| _ = light.exchange("PUB a 0\r\n\r\n"));
+            is_done.store(true, Relaxed);
+        });
+        reader.set_read_timeout(Some(Duration::from_millis(10))).unwrap();
+        let deadline = Instant::now() + PATIENCE;
+        while !flooder.is_finished() && Instant::now() < deadline {
+            _ = reader.read(&mut [0; 4096]);
+        }
+        assert!(is_done.swap(true, Relaxed), "the light publisher starved");
+    });
 }

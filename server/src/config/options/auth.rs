@@ -41,7 +41,7 @@ impl Default for Authorization {
 
 impl Authorization {
     /// Whether there is a token or any user.
-    pub fn is_configured(&self) -> bool {
+    pub(crate) fn is_configured(&self) -> bool {
         self.token.is_some() || self.user.is_some() || !self.users.is_empty()
     }
 }

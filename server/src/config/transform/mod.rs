@@ -158,7 +158,7 @@ impl Transform {
     }
 
     /// Whether it may rewrite one subject in different ways.
-    pub fn is_random(&self) -> bool {
+    pub(crate) fn is_random(&self) -> bool {
         self.tokens.iter().any(|token| matches!(token, Token::Function(Function::Random { .. })))
     }
 
