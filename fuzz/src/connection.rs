@@ -11,7 +11,6 @@ pub fn connection(input: &[u8]) {
     let whole = converse(&[input]);
     let split = converse(&input.chunks(1 + input.len() % 13).collect::<Vec<_>>());
     let (whole, split) = (Answers::read(&whole), Answers::read(&split));
-    assert_eq!(whole.controls, split.controls);
 
     // Only an error, from either end, excuses a PING from its PONG.
     let (sent, _) = stream::parse_in_steps::<Client>(Client::LIMITS, input, usize::MAX);
@@ -28,8 +27,11 @@ pub fn connection(input: &[u8]) {
         ClientOp::Unsub { .. } | ClientOp::Control(_) => false,
     };
     if !sent.iter().any(is_unpredictable) {
-        assert_eq!(whole.messages, split.messages);
+        assert_eq!((&whole.controls, &whole.messages), (&split.controls, &split.messages));
     }
+    // A SUB is judged only if its sid is free, which may hang on which member reached its limit.
+    let is_certain = |control: &&Control<'_>| **control != Control::Err(b"Invalid Subject");
+    assert!(whole.controls.iter().filter(is_certain).eq(split.controls.iter().filter(is_certain)));
 }
 
 struct Answers<'a> {

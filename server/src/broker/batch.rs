@@ -148,6 +148,11 @@ impl Batch<'_> {
         self.unflushed.expects_answer = true;
     }
 
+    /// Takes the lock now, rather than at the first operation that needs it.
+    pub(crate) fn lock(&mut self) {
+        self.tables();
+    }
+
     pub(crate) fn has_routes(&mut self) -> bool {
         !self.tables().peers.is_empty()
     }

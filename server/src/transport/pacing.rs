@@ -95,7 +95,7 @@ mod tests {
             if ms % every_ms == 0 {
                 progress.record(now, bytes, 32 * MIB, LIMITS);
             }
-            progress.draining_until(now).is_some()
+            progress.draining_until(now + Duration::from_micros(500)).is_some()
         };
         (1..=10_000).filter(waits).count()
     }

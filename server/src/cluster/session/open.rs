@@ -17,6 +17,7 @@ use crate::broker::{Batch, Route, RouteId, SnapshotCursor};
 use crate::cluster::dialect::Translator;
 use crate::cluster::hangup::Hangup;
 use crate::cluster::link::Admission;
+use crate::cluster::link::Link;
 use crate::cluster::liveness::{Health, Liveness};
 use crate::cluster::membership::{Event, Rumour};
 use crate::cluster::peer::{DialectKind, Peer};
@@ -106,7 +107,7 @@ impl OpenRoute {
 
         let mut reading = Reading::default();
         let mut batch = context.mesh.broker.batch(input.clone(), Some(&context.link.outbox));
-        let stop = self.run_batch(&mut batch, parser, input, &mut reading);
+        let stop = self.run_batch(&context.link, &mut batch, parser, input, &mut reading);
         *unflushed = batch.finish();
         context.link.received.add(reading.received);
         if reading.was_active {
@@ -130,13 +131,20 @@ impl OpenRoute {
     /// The path of every routed message.
     fn run_batch<'a>(
         &mut self,
+        link: &Link,
         batch: &mut Batch<'_>,
         parser: &mut Parser<midge_proto::Route>,
         input: &'a [u8],
         reading: &mut Reading,
     ) -> Result<Stop<'a>, Hangup> {
         let is_tracing = tracing::enabled!(tracing::Level::TRACE);
+        // What a replaced link still holds must not be delivered after its successor's messages.
+        // The successor needs the broker's lock to open, so this is checked under that lock.
+        batch.lock();
         while !batch.is_full() {
+            if link.is_hung_up() {
+                return Err(Hangup::Duplicate);
+            }
             let rest = &input[reading.used..];
             if !is_tracing
                 && let Some((

@@ -315,3 +315,26 @@ impl End {
 pub fn client_url(host: Host) -> String {
     format!("host{host}:4222")
 }
+
+/// A node that wakes from a freeze finds old messages on a link that has been replaced meanwhile.
+#[test]
+fn a_link_that_was_hung_up_delivers_nothing_more() {
+    let mut world = World::new(2, Duration::from_millis(1), rand::SeedableRng::seed_from_u64(1));
+    let routes = vec![config::Address::new(EVERY_NODE, ROUTE_PORT).into()];
+    let cluster = config::Cluster { routes, ..config::Cluster::default() };
+    (0..2).for_each(|host| world.start(host, &cluster));
+    world.run_for(Duration::from_secs(3));
+
+    let (now, node) = (world.now, world.nodes[0].as_mut().unwrap());
+    let (sender, mut received) = tokio::sync::mpsc::channel(2);
+    let filter = midge_proto::Filter::parse("a").unwrap();
+    node.mesh.broker.subscribe_in_process(crate::broker::AccountId::GLOBAL, filter, sender);
+    let end = node.ends.values_mut().find(|end| end.link.admission.get().is_some()).unwrap();
+    let mut arrives = |end: &mut End| {
+        end.session.read(now, &Bytes::from_static(b"RMSG $G a 0\r\n\r\n")).1.flush();
+        received.try_recv().is_ok()
+    };
+    assert!(arrives(end));
+    end.link.shut_down();
+    assert!(!arrives(end));
+}
