@@ -3,19 +3,22 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::future::{pending, poll_fn};
+use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
 use std::pin::Pin;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::stream::{self, FuturesUnordered};
 use futures::{StreamExt, TryStreamExt};
 use midge_proto::{ClientOp, Control, Encode, Info, Subject, Word};
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWriteExt, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::scanner::{Event, Scanner};
-use super::{Arrival, LoadError, Subscription, Tape};
+use super::waiting::Waiting;
+use super::{Arrival, LoadError, Run, Subscription, Tape};
 use crate::connection::{Dialer, Link, ServerUrl, Stream};
 use crate::terminal::Inert;
 
@@ -25,8 +28,11 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(60);
 /// Up to this many bytes, passing pages to the socket saves nothing.
 const CHEAPER_TO_COPY: usize = 8 << 10;
 
+/// Keeps reads away from the start of a page, to which some processors copy slowly.
+const SKEW: usize = 2048;
+
 thread_local! {
-    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 * 1024]);
+    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; SKEW + 256 * 1024]);
 }
 
 /// A server, and how to log in to it.
@@ -63,6 +69,8 @@ pub struct Client {
     written: usize,
     unanswered_pings: usize,
     next_sid: usize,
+    /// Whether it tries its socket at every poll: see [`Waiting::Direct`].
+    reads_directly: bool,
 }
 
 impl Client {
@@ -73,8 +81,16 @@ impl Client {
             .await
             .map_err(|reason| LoadError::Connect { server: url.to_string(), reason })?;
         let (scanner, outbox) = Default::default();
-        let mut client =
-            Self { stream, info, scanner, outbox, written: 0, unanswered_pings: 0, next_sid: 1 };
+        let mut client = Self {
+            stream,
+            info,
+            scanner,
+            outbox,
+            written: 0,
+            unanswered_pings: 0,
+            next_sid: 1,
+            reads_directly: false,
+        };
         client.digest(&leftover, &mut |_, _| ())?;
         Ok(client)
     }
@@ -120,6 +136,36 @@ impl Client {
         }
     }
 
+    fn plain_socket(&self) -> Option<&TcpStream> {
+        (&*self.stream as &dyn Any).downcast_ref()
+    }
+
+    /// Settles how a run waits for the input of `receivers`.
+    pub(super) fn prepare<'a>(receivers: impl Iterator<Item = &'a mut Self>, run: &Run) -> Waiting {
+        let receivers: Vec<_> = receivers.collect();
+        let are_plain = receivers.iter().all(|client| client.plain_socket().is_some());
+        let waiting = Waiting::new(run, receivers.len(), are_plain);
+        for client in receivers {
+            client.reads_directly = waiting == Waiting::Direct;
+        }
+        waiting
+    }
+
+    fn poll_read(&mut self, context: &mut Context<'_>, out: &mut [u8]) -> Poll<io::Result<usize>> {
+        let Some(socket) = self.plain_socket().filter(|_| self.reads_directly) else {
+            let mut out = ReadBuf::new(out);
+            ready!(Pin::new(&mut self.stream).poll_read(context, &mut out))?;
+            return Poll::Ready(Ok(out.filled().len()));
+        };
+        match (&*SockRef::from(socket)).read(out) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+            outcome => Poll::Ready(outcome),
+        }
+    }
+
     async fn write_outbox(&mut self) -> Result<(), LoadError> {
         if self.outbox.is_empty() {
             return Ok(());
@@ -143,8 +189,7 @@ impl Client {
         mut part: Range<usize>,
     ) -> Result<(), LoadError> {
         self.write_outbox().await?;
-        let socket = (&*self.stream as &dyn Any).downcast_ref::<TcpStream>();
-        let Some(socket) = socket.filter(|_| part.len() > CHEAPER_TO_COPY) else {
+        let Some(socket) = self.plain_socket().filter(|_| part.len() > CHEAPER_TO_COPY) else {
             self.stream.write_all(&tape.bytes()[part]).await?;
             return Ok(self.stream.flush().await?);
         };
@@ -164,11 +209,10 @@ impl Client {
         self.write_outbox().await?;
         poll_fn(|context| {
             READ_BUFFER.with_borrow_mut(|buffer| {
-                let mut buffer = ReadBuf::new(buffer);
-                ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer))?;
-                Poll::Ready(match buffer.filled() {
-                    [] => Err(LoadError::Closed),
-                    input => self.digest(input, &mut on_arrival),
+                let buffer = &mut buffer[SKEW..];
+                Poll::Ready(match ready!(self.poll_read(context, buffer))? {
+                    0 => Err(LoadError::Closed),
+                    len => self.digest(&buffer[..len], &mut on_arrival),
                 })
             })
         })

@@ -17,6 +17,7 @@ mod scanner;
 mod script;
 mod session;
 mod tape;
+mod waiting;
 
 pub use barrier::Barrier;
 pub use client::{Client, Endpoint, Placement};

@@ -11,11 +11,11 @@ use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
 use midge_proto::Subject;
 use tokio::sync::Semaphore;
-use tokio::task::yield_now;
 
 use super::client::first_failure;
 use super::run::Tally;
 use super::script::{MAX_BATCH, Script};
+use super::waiting::Waiting;
 use super::{Arrival, Barrier, Client, Flow, Limit, LoadError, Placement, Report, Run};
 
 /// A timed message carries its time as a reply subject: this, and nanoseconds in hexadecimal.
@@ -70,6 +70,8 @@ impl PubSub {
             (Limit::Time(time), Some(rate)) => Limit::Messages((time.as_secs_f64() * rate) as u64),
             (limit, _) => limit,
         });
+        let waiting =
+            Client::prepare(self.flows.iter_mut().flat_map(|it| &mut it.subscribers), run);
         let publisher_count: usize = self.flows.iter().map(|flow| flow.publishers.len()).sum();
         // Paced publishers take turns.
         let mut paces = (0..publisher_count).map(|turn| {
@@ -81,7 +83,8 @@ impl PubSub {
         let (publishers, subscribers) = (FuturesUnordered::new(), FuturesUnordered::new());
         for (flow, window) in self.flows.iter_mut().zip(&windows) {
             for ((client, cursor), pace) in flow.publishers.iter_mut().zip(&mut paces) {
-                let publisher = Publisher { script: &flow.script, window, tally, run, pace };
+                let publisher =
+                    Publisher { script: &flow.script, window, tally, run, waiting, pace };
                 publishers.push(publisher.publish(client, cursor));
             }
             for client in &mut flow.subscribers {
@@ -98,7 +101,7 @@ impl PubSub {
             }
             Ok(())
         };
-        if tally.drive(run, senders, first_failure(subscribers), progress).await? {
+        if tally.drive(run, waiting, senders, first_failure(subscribers), progress).await? {
             // Any duplicates are still on their way.
             let clients = self.flows.iter_mut().flat_map(|flow| &mut flow.subscribers);
             let flushes = clients.map(|client| client.flush(|arrival| count(tally, arrival)));
@@ -149,6 +152,7 @@ struct Publisher<'a> {
     window: &'a Window,
     tally: &'a Tally,
     run: &'a Run,
+    waiting: Waiting,
     pace: Option<Pace>,
 }
 
@@ -161,7 +165,7 @@ struct Pace {
 
 impl Publisher<'_> {
     async fn publish(self, client: &mut Client, cursor: &mut usize) -> Result<(), LoadError> {
-        let Self { script, window, tally, run, pace } = self;
+        let Self { script, window, tally, run, waiting, pace } = self;
         let batch_bytes = if run.one_per_write { 1 } else { window.batch_bytes };
         let (mut sent, mut bytes_since_yield) = (0, 0);
         loop {
@@ -194,7 +198,7 @@ impl Publisher<'_> {
             bytes_since_yield += script.span(batch).len();
             if bytes_since_yield >= 16 * 1024 || pace.is_some() {
                 bytes_since_yield = 0;
-                yield_now().await;
+                waiting.give_way().await;
             }
         }
     }
@@ -223,7 +227,7 @@ impl Publisher<'_> {
         while let Some(wait) = due.checked_sub(self.tally.clock()) {
             match wait.checked_sub(TIMER_SLACK) {
                 Some(sleep) => tokio::time::sleep(sleep).await,
-                None => yield_now().await,
+                None => self.waiting.give_way().await,
             }
         }
     }

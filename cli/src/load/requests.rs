@@ -72,6 +72,8 @@ impl Requests {
         run: &Run,
         progress: impl FnMut(&Report) -> ControlFlow<()>,
     ) -> Result<Report, LoadError> {
+        let callers = self.callers.iter_mut().map(|caller| &mut caller.client);
+        let waiting = Client::prepare(callers.chain(&mut self.responders), run);
         let (tally, payload) = (Tally::new(run.limit), &self.payload[..]);
         let request = Message::new(self.subject.borrowed(), payload);
         let callers = self.callers.iter_mut().map(|caller| caller.call(request, &tally));
@@ -83,7 +85,7 @@ impl Requests {
             })
         });
         let callers = callers.collect::<FuturesUnordered<_>>().try_collect();
-        tally.drive(run, callers, first_failure(responders.collect()), progress).await?;
+        tally.drive(run, waiting, callers, first_failure(responders.collect()), progress).await?;
         Ok(tally.report())
     }
 }

@@ -5,9 +5,10 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
-use tokio::task::{coop, yield_now};
+use tokio::task::coop;
 
 use super::LoadError;
+use super::waiting::Waiting;
 
 /// When senders stop.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -159,6 +160,7 @@ impl Tally {
     pub(super) async fn drive(
         &self,
         run: &Run,
+        waiting: Waiting,
         senders: impl Future<Output = Result<(), LoadError>>,
         receivers: impl Future<Output = LoadError>,
         progress: impl FnMut(&Report) -> ControlFlow<()>,
@@ -169,15 +171,14 @@ impl Tally {
             senders.await
         };
         // Senders yield by themselves. A spent budget would only poll every receiver in vain.
-        let idle = coop::unconstrained(async {
+        let idle = coop::unconstrained(waiting.drive(async {
             tokio::select! {
                 biased;
                 error = receivers => Err(error),
                 result = senders => result.map(|()| None),
                 idle = self.watch(run.patience, progress) => Ok(Some(idle)),
-                () = spin(), if run.busy_poll => Ok(None),
             }
-        })
+        }))
         .await?;
         let mut report = self.report.borrow_mut();
         report.elapsed = self.clock().saturating_sub(idle.unwrap_or_default());
@@ -207,12 +208,5 @@ impl Tally {
 
     pub(super) fn report(&self) -> Report {
         self.report.borrow().clone()
-    }
-}
-
-/// Keeps the runtime polling its sockets without a timeout.
-async fn spin() {
-    loop {
-        yield_now().await;
     }
 }
