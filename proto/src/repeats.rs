@@ -6,6 +6,7 @@
 
 use crate::Message;
 use crate::encode::CRLF;
+use crate::subject::are_equal;
 
 /// The end of a message's frame, from its sizes on, spelt exactly as an encoder would.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +42,8 @@ pub struct Repeats<'a> {
     has_headers: bool,
     max_size: usize,
     rest: &'a [u8],
+    /// The whole control line of the latest message, and its size.
+    latest: (&'a [u8], usize),
 }
 
 /// Two sizes of nine digits, with their separators.
@@ -59,8 +62,11 @@ impl<'a> Repeats<'a> {
             message.headers.map_or(0, |headers| digits(headers.len()) + 1) + digits(message.size());
         let (head, end) =
             frame.split_at(frame.len().checked_sub(sizes_len + message.size() + 2 * CRLF.len())?);
-        let repeats = Self { head, has_headers: message.headers.is_some(), max_size, rest };
-        if !rest.starts_with(head) || !head.ends_with(b" ") {
+        let latest = (&frame[..head.len() + sizes_len + CRLF.len()], message.size());
+        let repeats = Self { head, has_headers: message.headers.is_some(), max_size, rest, latest };
+        if !rest.get(..head.len()).is_some_and(|next| are_equal(next, head))
+            || !head.ends_with(b" ")
+        {
             return None;
         }
         repeats.tail(end).filter(|tail| tail.bytes.len() == end.len()).map(|tail| (tail, repeats))
@@ -96,8 +102,22 @@ impl<'a> Iterator for Repeats<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Tail<'a>> {
-        let input = self.rest.strip_prefix(self.head)?;
-        self.tail(input).inspect(|tail| self.rest = &input[tail.bytes.len()..])
+        let (line, size) = self.latest;
+        // If the size repeats too, the next frame's place is known without waiting for this one.
+        if let Some((frame, rest)) = self.rest.split_at_checked(line.len() + size + CRLF.len())
+            && are_equal(&frame[..line.len()], line)
+            && frame.ends_with(CRLF)
+            && size <= self.max_size
+        {
+            self.rest = rest;
+            return Some(Tail { bytes: &frame[self.head.len()..], size });
+        }
+        let (head, input) = self.rest.split_at_checked(self.head.len())?;
+        let tail = are_equal(head, self.head).then(|| self.tail(input))??;
+        let (frame, rest) = self.rest.split_at(head.len() + tail.bytes.len());
+        self.latest = (&frame[..frame.len() - tail.size - CRLF.len()], tail.size);
+        self.rest = rest;
+        Some(tail)
     }
 }
 

@@ -24,6 +24,22 @@ pub enum SubjectError {
     MisplacedTail,
 }
 
+/// Most words are so short that a call to `memcmp` costs more than the comparing.
+#[inline(always)]
+pub(crate) fn are_equal(one: &[u8], other: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends<const N: usize>(text: &[u8]) -> Option<(&[u8; N], &[u8; N])> {
+        text.first_chunk().zip(text.last_chunk())
+    }
+    match one.len() {
+        len if len != other.len() => false,
+        4..8 => ends::<4>(one) == ends::<4>(other),
+        8..16 => ends::<8>(one) == ends::<8>(other),
+        16..=32 => ends::<16>(one) == ends::<16>(other),
+        _ => one == other,
+    }
+}
+
 macro_rules! text_type {
     ($(#[$doc:meta])* $name:ident, $check:path) => {
         $(#[$doc])*
@@ -79,7 +95,7 @@ macro_rules! text_type {
         impl<A: AsRef<[u8]>, B: AsRef<[u8]>> PartialEq<$name<B>> for $name<A> {
             #[inline]
             fn eq(&self, other: &$name<B>) -> bool {
-                self.as_bytes() == other.as_bytes()
+                are_equal(self.as_bytes(), other.as_bytes())
             }
         }
 
@@ -281,5 +297,23 @@ impl fmt::Display for Escaped<'_> {
             hex(f, chunk.invalid())?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::are_equal;
+
+    #[test]
+    fn a_difference_is_seen_at_every_position_and_length() {
+        for len in 1..40 {
+            let text = vec![b'a'; len];
+            assert!(are_equal(&text, &text.clone()) && !are_equal(&text, &text[1..]));
+            for at in 0..len {
+                let mut other = text.clone();
+                other[at] = b'b';
+                assert!(!are_equal(&text, &other), "at {at} of {len}");
+            }
+        }
     }
 }
