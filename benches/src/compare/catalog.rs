@@ -5,12 +5,14 @@ use serde::Serialize;
 
 use super::figure::Figure::{Bandwidth, CpuEach, MemoryEach, TimeEach};
 use super::load::Disturbance::{BcryptStorm, Departure, Polling, StuckReader, TlsStorm};
+use super::load::Exchange::{Requests, Stream};
 use super::load::Feature::{
     Bcrypt, Import, LargePayloads, Mapping, Monitoring, Permissions, Tls, WebSocket,
 };
 use super::load::Layout::{Across, Everywhere};
 use super::load::Work::{
-    Backlog, Beside, Bystander, Connect, Fetch, Gather, Idle, Publish, Request, Subscribe,
+    AsyncNats, Backlog, Beside, Bystander, Connect, Fetch, Gather, Idle, NatsBench, Publish,
+    Request, Subscribe,
 };
 use super::load::{Contest, Crowd, Load, Pace, Work};
 use super::shapes::*;
@@ -27,6 +29,8 @@ pub(super) enum Suite {
     Targets,
     /// Shapes that nothing was tuned to
     Wide,
+    /// Real client libraries, `nats bench` and the embedded library
+    Clients,
     /// Latency and CPU at fixed rates
     Latency,
     /// Bystanders beside stuck readers, storms and crowds
@@ -38,6 +42,7 @@ impl Suite {
         match self {
             Self::Targets => targets(),
             Self::Wide => wide(),
+            Self::Clients => clients(),
             Self::Latency => latency(),
             Self::Strain => strain(),
         }
@@ -109,11 +114,25 @@ fn wide() -> Vec<Load> {
 }
 
 #[rustfmt::skip]
+fn clients() -> Vec<Load> {
+    let load = Load::new;
+    vec![
+        load("rust", "async-nats: 1 to 1", AsyncNats(Stream)),
+        load("rust-request", "async-nats: requests", AsyncNats(Requests)),
+        load("go", "nats bench: 1 to 1", NatsBench(Stream)).with(Monitoring),
+        load("go-request", "nats bench: requests", NatsBench(Requests)).with(Monitoring),
+        load("embedded", "Embedded: 1 to 1", flood(pair(128))).contest(Contest::Embedded),
+        load("embedded-64k", "Embedded: 64 KiB", flood(pair(64 * KIB))).judged_by(Bandwidth).contest(Contest::Embedded),
+        load("embedded-request", "Embedded: requests", Request(1)).contest(Contest::Embedded),
+    ]
+}
+
+#[rustfmt::skip]
 fn latency() -> Vec<Load> {
     let load = Load::new;
     let paced = |pace| Publish(vec![pair(128)], pace);
     vec![
-        load("idle", "CPU with 100 idle connections", Idle).among(crowd(100, 100)),
+        load("idle", "CPU with 100 idle connections", Idle).among(crowd(100, 100)).times(1.0).heavy(3),
         load("paced-1k", "p99 at 1,000/s", paced(Pace::PerSecond(1e3))).times(1.0),
         load("paced-100k", "p99 at 100,000/s", paced(Pace::PerSecond(1e5))).times(1.0),
         load("paced-half", "p99 at half the peer's peak", paced(Pace::HalfOfPeak)).times(1.0),

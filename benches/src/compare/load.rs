@@ -41,6 +41,8 @@ pub(super) enum Work {
     /// These monitoring endpoints are fetched in turn.
     Fetch(&'static [&'static str]),
     Idle,
+    AsyncNats(Exchange),
+    NatsBench(Exchange),
     /// The flow runs alone, beside the disturbance, and alone again.
     Beside(Flow, Disturbance),
     /// A lone caller is timed during the disturbance.
@@ -50,6 +52,13 @@ pub(super) enum Work {
         readers: usize,
         bytes: usize,
     },
+}
+
+/// What two connections of a client library do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Exchange {
+    Stream,
+    Requests,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -116,6 +125,8 @@ pub(super) enum Contest {
     PeerWithFlag(&'static str, &'static str),
     /// midge with two workers against midge with one, unpinned.
     Workers,
+    /// Against the peer, with the midge-server library inside this process.
+    Embedded,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -136,6 +147,7 @@ impl Load {
             Work::Publish(_, Pace::PerSecond(_) | Pace::HalfOfPeak) => (Figure::P99, false),
             Work::Publish(..) | Work::Request(_) | Work::Fetch(_) => (Figure::Rate, false),
             Work::Subscribe(_) | Work::Connect | Work::Gather(_) => (Figure::Rate, true),
+            Work::AsyncNats(_) | Work::NatsBench(_) => (Figure::Rate, false),
             Work::Idle => (Figure::ServerBusy, false),
             Work::Beside(..) => (Figure::Kept, true),
             Work::Bystander(_) => (Figure::WorstWait, true),

@@ -18,7 +18,8 @@ pub(super) struct Meter {
 impl Meter {
     pub(super) fn start(stage: &Stage) -> Self {
         let server_cpu = stage.total(usage::cpu_seconds);
-        let generator_cpu = usage::cpu_seconds(process::id());
+        // With an embedded server, this process is both.
+        let generator_cpu = server_cpu.and(usage::cpu_seconds(process::id()));
         Self {
             server_cpu,
             generator_cpu,

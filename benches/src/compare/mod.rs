@@ -7,6 +7,7 @@ mod catalog;
 mod chart;
 mod disturbance;
 mod figure;
+mod libraries;
 mod load;
 mod meter;
 mod relay;
@@ -176,7 +177,7 @@ async fn compare(
 
 /// The name and version that a program announces.
 async fn identify(program: &Path) -> Result<String> {
-    let contender = Contender { program: program.to_owned(), flag: None };
+    let contender = Contender::new(program);
     let stage = Stage::start(&Load::new("", "", Work::Idle), &contender, Cores::Unpinned).await?;
     let client = Client::open(&stage.placement.senders[0]).await?;
     Ok(match &client.info().midge_version {
@@ -192,14 +193,15 @@ async fn contest(
     mut settings: Settings,
 ) -> Result<[Vec<Sample>; 2]> {
     let sides = match load.contest {
-        Contest::Peer => [(peer, None), (server, None)],
+        Contest::Peer | Contest::Embedded => [(peer, None), (server, None)],
         Contest::PeerWithFlag(name, value) => [(peer, None), (server, Some((name, value)))],
         Contest::Workers => {
             settings.cores = Cores::Unpinned;
             ["1", "2"].map(|workers| (server, Some(("--workers", workers))))
         }
     };
-    let sides = sides.map(|(program, flag)| Contender { program: program.clone(), flag });
+    let mut sides = sides.map(|(program, flag)| Contender { flag, ..Contender::new(program) });
+    sides[1].is_embedded = load.contest == Contest::Embedded;
     let _entered = settings.cores.enter()?;
 
     if let Work::Publish(flows, Pace::HalfOfPeak) = &load.work {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use midge_cli::connection::{ConnectOptions, Dialer, TlsOptions};
 use midge_cli::load::{Barrier, Client, Endpoint, Placement};
+use midge_server::config::Options;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -40,10 +41,19 @@ const MAPPING: &str = r#"mappings { "bench.*.*": "mapped.{{wildcard(2)}}.{{wildc
 pub(super) struct Contender {
     pub(super) program: PathBuf,
     pub(super) flag: Option<(&'static str, &'static str)>,
+    /// Whether the library takes the program's place. That has default options and one node.
+    pub(super) is_embedded: bool,
+}
+
+impl Contender {
+    pub(super) fn new(program: &Path) -> Self {
+        Self { program: program.to_owned(), flag: None, is_embedded: false }
+    }
 }
 
 pub(super) struct Stage {
     nodes: Vec<Node>,
+    embedded: Option<midge_server::Node>,
     pub(super) placement: Placement,
     /// The first node's monitoring or WebSocket port, if the feature has one.
     pub(super) extra_port: u16,
@@ -60,7 +70,7 @@ impl Stage {
             Layout::Across(size) | Layout::Everywhere(size) => size,
         };
         let dialer = dialer(load.feature, directory.path());
-        let (mut nodes, mut route_ports) = (Vec::new(), Vec::new());
+        let (mut nodes, mut embedded, mut route_ports) = (Vec::new(), None, Vec::new());
         let mut everyone = Placement { senders: Vec::new(), receivers: Vec::new() };
         for index in 0..size {
             let log = directory.path().join(format!("node{index}.log"));
@@ -73,7 +83,12 @@ impl Stage {
                 route_ports.push(free_port()?);
                 launch = launch.cluster(route_ports[index], &route_ports[..index.min(1)]);
             }
-            nodes.push(launch.start(cores).await?);
+            if contender.is_embedded {
+                let options = || Options { port: launch.port, ..Options::default() };
+                embedded = Some(cores.spawn_server(|| midge_server::start(options()))??);
+            } else {
+                nodes.push(launch.start(cores).await?);
+            }
 
             let [sender, receiver] = urls(load.feature, launch.port, extra_port);
             everyone.senders.push(Endpoint { url: sender.parse()?, dialer: dialer.clone() });
@@ -89,6 +104,7 @@ impl Stage {
         }
         let mut stage = Self {
             nodes,
+            embedded,
             placement: everyone,
             extra_port,
             crowd: Vec::new(),
@@ -111,9 +127,10 @@ impl Stage {
         Ok(())
     }
 
-    /// The sum of a reading over the nodes.
+    /// The sum of a reading over the nodes, if they are processes of their own.
     pub(super) fn total(&self, reading: fn(u32) -> Option<f64>) -> Option<f64> {
-        self.nodes.iter().map(|node| reading(node.pid())).sum()
+        let total: Option<f64> = self.nodes.iter().map(|node| reading(node.pid())).sum();
+        total.filter(|_| self.embedded.is_none())
     }
 
     pub(super) fn check_alive(&mut self) -> Result<()> {
@@ -174,7 +191,7 @@ fn dialer(feature: Feature, directory: &Path) -> Dialer {
 }
 
 /// Reads one monitoring reply to its end.
-pub(super) async fn fetch(port: u16, path: &str) -> Result<()> {
+pub(super) async fn fetch(port: u16, path: &str) -> Result<Vec<u8>> {
     let mut reply = Vec::with_capacity(1 << 20);
     let exchange = async {
         let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
@@ -185,5 +202,5 @@ pub(super) async fn fetch(port: u16, path: &str) -> Result<()> {
     answered.with_context(|| format!("no answer to {path}"))??;
     let is_whole = reply.get(9..12) == Some(b"200") && reply.trim_ascii_end().ends_with(b"}");
     ensure!(is_whole, "{path} did not answer with status 200 and JSON");
-    Ok(())
+    Ok(reply)
 }

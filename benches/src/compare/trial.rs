@@ -11,18 +11,27 @@ use midge_cli::load::{
 };
 use midge_proto::{ClientOp, Encode, Message, Subject};
 
-use super::Settings;
 use super::disturbance::{during, subscriber};
 use super::figure::{Figure, Sample};
 use super::load::{Crowd, Disturbance, Load, Pace, Work};
 use super::meter::Meter;
 use super::shapes::{SIZE, SUBJECT, numbered_subscriptions};
 use super::stage::{Contender, Stage, fetch};
+use super::{Settings, libraries};
 use crate::names::{name, subscription};
 use crate::usage;
 
 /// Fills caches and buffers, and lets whatever the other side was still doing die down.
 const WARM_UP: Duration = Duration::from_millis(100);
+
+/// Both servers ping a new client once, two seconds after it connects.
+const FIRST_PINGS: Duration = Duration::from_secs(3);
+
+/// Long enough to take in either server's periodic chores.
+const IDLE_TIME: Duration = Duration::from_secs(10);
+
+/// Fewer would leave p99.9 to a single hiccup of the machine.
+const MIN_TIMED_MESSAGES: f64 = 10_000.0;
 
 const WINDOWS: [usize; 4] = [64 << 10, 256 << 10, 1 << 20, 4 << 20];
 
@@ -132,7 +141,9 @@ impl<'a> Trial<'a> {
                 self.warm_round(Run { one_per_write: true, ..flood }).await
             }
             Work::Publish(_, Pace::PerSecond(rate)) => {
-                self.warm_round(Run { rate: Some(rate), busy_poll: true, ..long }).await
+                let needed = Duration::from_secs_f64((MIN_TIMED_MESSAGES / rate).max(2.0));
+                let run = Run::new(Limit::Time(time.max(needed)));
+                self.warm_round(Run { rate: Some(rate), busy_poll: true, ..run }).await
             }
             Work::Request(_) => self.warm_round(Run { busy_poll: true, ..flood }).await,
             Work::Beside(_, disturbance) => self.beside(disturbance, long).await,
@@ -157,9 +168,12 @@ impl<'a> Trial<'a> {
                 };
                 self.repeat(1, paths.len() as u64, fetch_all).await
             }
+            Work::AsyncNats(exchange) => libraries::async_nats(exchange, &self.stage, time).await,
+            Work::NatsBench(exchange) => libraries::nats_bench(exchange, &self.stage).await,
             Work::Idle => {
+                tokio::time::sleep(FIRST_PINGS).await;
                 let meter = Meter::start(&self.stage);
-                tokio::time::sleep(time.max(Duration::from_secs(1))).await;
+                tokio::time::sleep(time.max(IDLE_TIME)).await;
                 Ok(meter.finish(&self.stage, 0))
             }
         }
