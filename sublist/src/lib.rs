@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod index;
 mod matches;
 mod members;
 mod sets;
@@ -10,6 +11,7 @@ mod table;
 mod text;
 mod trie;
 
+pub use index::Index;
 pub use matches::{Matches, SetId};
 pub use midge_proto::{Filter, Subject, SubjectError, Word};
 pub use sublist::{Key, Set, Sublist};

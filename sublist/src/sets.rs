@@ -73,7 +73,7 @@ impl<T> Sets<T> {
         let queue_hash = queue.map(|queue| self.queue_hash(filter, queue));
         let found = match queue_hash {
             None => head.filter(|&head| self.entries[head].queue.is_none()),
-            Some(hash) => self.queues.find(hash, |slot| {
+            Some(hash) => self.queues.slots.find(hash, |slot| {
                 self.entries[slot].filter == filter && self.entries[slot].queue() == queue
             }),
         };
@@ -101,7 +101,7 @@ impl<T> Sets<T> {
             self.entries[next].previous = Some(slot);
         }
         if let Some(hash) = queue_hash {
-            self.queues.insert(hash, slot);
+            self.queues.slots.insert(hash, slot);
         }
         slot
     }
@@ -116,7 +116,7 @@ impl<T> Sets<T> {
             self.entries[next].previous = entry.previous;
         }
         if let Some(queue) = entry.queue() {
-            self.queues.remove(self.queue_hash(entry.filter.borrowed(), queue), slot);
+            self.queues.slots.remove(self.queue_hash(entry.filter.borrowed(), queue), slot);
         }
     }
 
@@ -158,7 +158,7 @@ impl<T> Sets<T> {
         forks: &mut Forks,
         mut visit: impl FnMut(Slot) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        if self.literals.len() > 0
+        if !self.literals.slots.is_empty()
             && let Some(head) = self.literal_head(self.literals.hash([subject]), subject)
         {
             visit(head)?;
@@ -174,13 +174,13 @@ impl<T> Sets<T> {
 
     #[inline]
     pub fn literal_count(&self) -> usize {
-        self.literals.len()
+        self.literals.slots.len()
     }
 
     pub fn warm<const N: usize>(&self, subjects: [Option<&[u8]>; N]) {
         // Each step is done for all before the next, so that their cache misses overlap.
         let hashes = subjects.map(|subject| Some(self.literals.hash([subject?])));
-        let slots = hashes.map(|hash| self.literals.find(hash?, |_| true));
+        let slots = hashes.map(|hash| self.literals.slots.find(hash?, |_| true));
         let entries = slots.map(|slot| Some(self.entries.cell(slot?)));
         for entry in entries.into_iter().flatten().flatten() {
             black_box((entry.filter.as_bytes().len(), entry.members.values().len(), entry.next));
@@ -189,7 +189,7 @@ impl<T> Sets<T> {
 
     #[inline]
     fn literal_head(&self, hash: Hash, text: &[u8]) -> Option<Slot> {
-        self.literals.find(hash, |slot| self.entries[slot].filter.as_bytes() == text)
+        self.literals.slots.find(hash, |slot| self.entries[slot].filter.as_bytes() == text)
     }
 
     fn queue_hash(&self, filter: Filter<&[u8]>, queue: Word<&[u8]>) -> Hash {
@@ -202,10 +202,10 @@ impl<T> Sets<T> {
             Home::Wildcard(leaf) => self.wildcards.set(leaf, new),
             Home::Literal(hash) => {
                 if let Some(old) = old {
-                    self.literals.remove(hash, old);
+                    self.literals.slots.remove(hash, old);
                 }
                 if let Some(new) = new {
-                    self.literals.insert(hash, new);
+                    self.literals.slots.insert(hash, new);
                 }
             }
         }

@@ -139,7 +139,7 @@ impl Trie {
         let is_wanted = |child: Slot| self.nodes[child].token.as_ref() == token;
         match &node.children {
             Children::Few(few) => few.iter().copied().find(|&child| is_wanted(child)),
-            Children::Many(table) => table.find(table.hash([token]), is_wanted),
+            Children::Many(table) => table.slots.find(table.hash([token]), is_wanted),
         }
     }
 
@@ -148,12 +148,12 @@ impl Trie {
         let node = &mut self.nodes[parent];
         match &mut node.children {
             _ if token == b"*" => node.star = Some(child),
-            Children::Many(table) => table.insert(table.hash([token]), child),
+            Children::Many(table) => table.slots.insert(table.hash([token]), child),
             Children::Few(few) if few.len() < FEW => few.push(child),
             Children::Few(few) => {
                 let mut table = Box::<Table>::default();
                 for child in few.clone().into_iter().chain([child]) {
-                    table.insert(table.hash([self.nodes[child].token.as_ref()]), child);
+                    table.slots.insert(table.hash([self.nodes[child].token.as_ref()]), child);
                 }
                 self.nodes[parent].children = Children::Many(table);
             }
@@ -167,10 +167,11 @@ impl Trie {
             _ if token == b"*" => node.star = None,
             Children::Few(few) => few.retain(|other| *other != child),
             Children::Many(table) => {
-                table.remove(table.hash([token]), child);
+                table.slots.remove(table.hash([token]), child);
                 // Well below the limit, so that churn does not switch back and forth.
-                if table.len() <= FEW / 2 {
-                    node.children = Children::Few(table.slots().collect());
+                if table.slots.len() <= FEW / 2 {
+                    node.children =
+                        Children::Few(table.slots.iter().map(|(_, child)| child).collect());
                 }
             }
         }

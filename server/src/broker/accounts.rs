@@ -98,7 +98,7 @@ impl Editor<'_> {
         let old = std::mem::take(&mut self.tables.account_mut(id).stand_ins);
         let subscribers =
             self.tables.subscribers.values().filter(|subscriber| subscriber.account == id);
-        let keys: Vec<_> = subscribers.flat_map(|it| it.keys.iter().map(|&(_, key)| key)).collect();
+        let keys: Vec<_> = subscribers.flat_map(|it| it.keys.iter().map(|(_, key)| key)).collect();
         keys.into_iter().for_each(|key| self.add_stand_ins(id, key));
         old.into_values()
             .flatten()

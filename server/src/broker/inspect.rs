@@ -6,7 +6,6 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use hashbrown::HashTable;
 use midge_proto::{Filter, Subject, Word};
 use midge_sublist::Set;
 
@@ -81,15 +80,15 @@ impl Broker {
         client: u64,
         mut visit: impl FnMut(SubscriptionView<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.read_in_steps(|tables, buckets| {
+        self.read_in_steps(|tables, places| {
             let Some(Subscriber { account, keys }) = tables.subscribers.get(&client) else {
                 return Ok(0);
             };
             let account = tables.account(*account);
             let view =
                 |key| Some(account.view(account.local.set_of(key)?, account.subscription(key)?));
-            entries(keys, buckets).filter_map(|&(_, key)| view(key)).try_for_each(&mut visit)?;
-            Ok(keys.num_buckets())
+            keys.values_at(places).filter_map(view).try_for_each(&mut visit)?;
+            Ok(keys.places())
         })
     }
 
@@ -129,20 +128,20 @@ impl Broker {
     /// That interest: account, filter, queue and weight.
     pub(crate) fn interest_of(&self, route: RouteId) -> Vec<(Word, Filter, Option<Word>, u32)> {
         let mut interest = Vec::new();
-        let Ok(()) = self.read_in_steps(|tables, buckets| {
+        let Ok(()) = self.read_in_steps(|tables, places| {
             let Some(peer) = tables.peers.get(route.0 as usize) else { return Ok(0) };
-            interest.extend(entries(&peer.keys, buckets).filter_map(|&(_, account, key)| {
+            interest.extend(peer.keys.values_at(places).filter_map(|(account, key)| {
                 let Account { name, remote, .. } = tables.account(account);
                 let (set, weight) = (remote.set_of(key)?, remote.get(key)?.weight);
                 let queue = set.queue.as_ref().map(Word::to_storage);
                 Some((name.clone(), set.filter.to_storage(), queue, weight))
             }));
-            Ok::<_, std::convert::Infallible>(peer.keys.num_buckets())
+            Ok::<_, std::convert::Infallible>(peer.keys.places())
         });
         interest
     }
 
-    /// Gives `step` one range of a hash table's buckets after another. It returns their number.
+    /// Gives `step` one range of an index's places after another. It returns their number.
     fn read_in_steps<E>(
         &self,
         mut step: impl FnMut(&Tables, Range<usize>) -> Result<usize, E>,
@@ -153,8 +152,4 @@ impl Broker {
         }
         Ok(())
     }
-}
-
-fn entries<T>(table: &HashTable<T>, buckets: Range<usize>) -> impl Iterator<Item = &T> {
-    (buckets.start..buckets.end.min(table.num_buckets())).filter_map(|at| table.get_bucket(at))
 }

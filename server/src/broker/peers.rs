@@ -4,12 +4,11 @@ use std::hash::BuildHasher;
 use std::mem;
 use std::sync::Arc;
 
-use hashbrown::HashTable;
 use midge_proto::{Filter, Subject, Word};
-use midge_sublist::Key;
+use midge_sublist::{Index, Key};
 
 use super::subscriptions::Editor;
-use super::tables::{AccountId, Peer, RemoteInterest, RouteId, Tables, widen};
+use super::tables::{AccountId, Peer, RemoteInterest, RouteId, Tables};
 use super::{Batch, Broker, Change, ChangeKind, Route};
 use crate::auth::Permissions;
 
@@ -34,7 +33,7 @@ impl Broker {
     /// From now on the route is told of every change of local interest. What was there before
     /// follows through [`Batch::send_snapshot`]; the two may overlap, which does no harm.
     pub(crate) fn add_route(&self, route: Arc<Route>) -> RouteId {
-        RouteId(self.tables.write().peers.insert(Peer { route, keys: HashTable::new() }) as u32)
+        RouteId(self.tables.write().peers.insert(Peer { route, keys: Index::default() }) as u32)
     }
 
     /// Forgets a route and its interest, a batch at a time. Its outbox must be closed already,
@@ -43,12 +42,12 @@ impl Broker {
         let mut keys = self.run(|batch| {
             let peer = &mut batch.edit().tables.peers[id.0 as usize];
             peer.route.barrier.lift();
-            mem::take(&mut peer.keys).into_iter()
+            mem::take(&mut peer.keys).into_values()
         });
         let step = |batch: &mut Batch<'_>| {
             while !batch.is_full() {
                 let tables = batch.edit().tables;
-                let Some((_, account, key)) = keys.next() else {
+                let Some((account, key)) = keys.next() else {
                     tables.peers.remove(id.0 as usize);
                     return true;
                 };
@@ -196,7 +195,7 @@ impl Tables {
     }
 
     fn find_interest(&self, route: RouteId, name: Name<'_>, hash: u32) -> Option<(AccountId, Key)> {
-        let has_name = |id: AccountId, key| {
+        let has_name = |(id, key): (AccountId, Key)| {
             let remote = &self.account(id).remote;
             match name {
                 Name::Sid(sid) => {
@@ -210,10 +209,7 @@ impl Tables {
                 }
             }
         };
-        let keys = &self.peers[route.0 as usize].keys;
-        let found = keys
-            .find(widen(hash), |&(other, account, key)| other == hash && has_name(account, key));
-        found.map(|&(_, account, key)| (account, key))
+        self.peers[route.0 as usize].keys.find(hash, has_name)
     }
 
     fn add_interest(
@@ -226,18 +222,11 @@ impl Tables {
     ) {
         let route = interest.route;
         let key = self.account_mut(account).remote.insert(filter, queue, interest);
-        let keys = &mut self.peers[route.0 as usize].keys;
-        keys.insert_unique(widen(hash), (hash, account, key), |&(hash, ..)| widen(hash));
+        self.peers[route.0 as usize].keys.insert(hash, (account, key));
     }
 
     fn remove_interest(&mut self, route: RouteId, hash: u32, account: AccountId, key: Key) {
         self.account_mut(account).remove_remote(key);
-        let keys = &mut self.peers[route.0 as usize].keys;
-        if let Ok(entry) = keys.find_entry(widen(hash), |&entry| entry == (hash, account, key)) {
-            entry.remove();
-        }
-        if keys.len() + 16 < keys.capacity() / 8 {
-            keys.shrink_to(2 * keys.len(), |&(hash, ..)| widen(hash));
-        }
+        self.peers[route.0 as usize].keys.remove(hash, (account, key));
     }
 }

@@ -3,13 +3,12 @@
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
-use hashbrown::HashTable;
 use midge_proto::{Filter, Subject, Word};
-use midge_sublist::{Key, Set};
+use midge_sublist::{Index, Key, Set};
 use tokio::sync::mpsc;
 
 use super::sinks::Tally;
-use super::tables::{AccountId, Received, Sink, Subscriber, Subscription, Tables, widen};
+use super::tables::{AccountId, Received, Sink, Subscriber, Subscription, Tables};
 use super::{Batch, Broker, Change, ChangeKind, Client, Rights};
 use crate::transport::Staging;
 
@@ -72,8 +71,8 @@ impl Batch<'_> {
         let key = editor.add(account, filter, queue, Sink::Client(subscription));
         let subscribers = editor.tables.subscribers.entry(client.id);
         let keys =
-            &mut subscribers.or_insert_with(|| Subscriber { account, keys: HashTable::new() }).keys;
-        keys.insert_unique(widen(hash), (hash, key), |&(hash, _)| widen(hash));
+            &mut subscribers.or_insert_with(|| Subscriber { account, keys: Index::default() }).keys;
+        keys.insert(hash, key);
         if !editor.tables.account(account).streams.is_empty() {
             editor.add_stand_ins(account, key);
         }
@@ -109,7 +108,7 @@ impl Batch<'_> {
         let Some(Subscriber { account, keys }) = editor.tables.subscribers.get(&client.id) else {
             return;
         };
-        let (id, keys) = (*account, keys.iter().copied().collect::<Vec<_>>());
+        let (id, keys) = (*account, keys.iter().collect::<Vec<_>>());
         for (hash, key) in keys {
             let account = editor.tables.account_mut(id);
             let Some(Set { filter, queue, .. }) = account.local.set_of(key) else { continue };
@@ -135,10 +134,10 @@ impl Broker {
         else {
             return 0;
         };
-        let (count, mut keys) = (keys.len(), keys.into_iter());
+        let (count, mut keys) = (keys.len(), keys.into_values());
         let step = |batch: &mut Batch<'_>| {
             while !batch.is_full()
-                && let Some((_, key)) = keys.next()
+                && let Some(key) = keys.next()
             {
                 batch.edit().remove(account, key);
             }
@@ -194,12 +193,7 @@ impl Editor<'_> {
         let Some(Subscriber { account, keys }) = self.tables.subscribers.get_mut(&client) else {
             return;
         };
-        if let Ok(entry) = keys.find_entry(widen(hash), |&(_, other)| other == key) {
-            entry.remove();
-        }
-        if keys.len() + 16 < keys.capacity() / 8 {
-            keys.shrink_to(2 * keys.len(), |&(hash, _)| widen(hash));
-        }
+        keys.remove(hash, key);
         let account = *account;
         self.remove(account, key);
     }
@@ -268,7 +262,6 @@ impl Tables {
         let Subscriber { account, keys } = self.subscribers.get(&client)?;
         let has_sid =
             |key| self.account(*account).subscription(key).is_some_and(|it| it.sid == sid);
-        keys.find(widen(hash), |&(other, key)| other == hash && has_sid(key))
-            .map(|&(_, key)| (*account, key))
+        keys.find(hash, has_sid).map(|key| (*account, key))
     }
 }

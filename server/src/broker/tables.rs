@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
-use hashbrown::HashTable;
 use midge_proto::{Subject, Word};
-use midge_sublist::{Key, Sublist};
+use midge_sublist::{Index, Key, Sublist};
 use parking_lot::Mutex;
 use slab::Slab;
 use smallvec::SmallVec;
@@ -121,8 +120,8 @@ pub(crate) struct Received {
 
 pub(super) struct Subscriber {
     pub account: AccountId,
-    /// By sid. The hash is kept, so that growing touches no subscription.
-    pub keys: HashTable<(u32, Key)>,
+    /// By sid.
+    pub keys: Index<Key>,
 }
 
 /// Subscribers behind a route.
@@ -136,12 +135,7 @@ pub(super) struct RemoteInterest {
 
 pub(super) struct Peer {
     pub route: Arc<Route>,
-    pub keys: HashTable<(u32, AccountId, Key)>,
-}
-
-/// Spreads a stored 32-bit hash over the bits that a [`HashTable`] looks at.
-pub(super) fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
+    pub keys: Index<(AccountId, Key)>,
 }
 
 impl Tables {
