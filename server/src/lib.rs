@@ -16,5 +16,5 @@ mod transport;
 pub use client::PROTOCOL_VERSION;
 #[doc(hidden)]
 pub use node::testing;
-pub use node::{Addresses, Node, ReloadError, StartError, start, start_reloadable};
+pub use node::{Addresses, Node, ReloadError, StartError, check, start, start_reloadable};
 pub use transport::TlsError;

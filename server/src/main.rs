@@ -34,6 +34,7 @@ fn main() -> ExitCode {
 
 fn check(source: &Source) -> Result<(), String> {
     let options = source.load().map_err(|error| error.report())?;
+    midge_server::check(&options).map_err(|error| format!("error: {error}"))?;
     for warning in &options.warnings {
         print(io::stderr(), format!("warning: {warning}"))?;
     }

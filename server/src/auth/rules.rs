@@ -108,6 +108,9 @@ impl Pattern {
     #[inline]
     fn matches(&self, subject: Subject<&[u8]>) -> bool {
         let prefix = &self.filter.as_bytes()[..self.prefix_length];
+        if prefix.first().is_some_and(|first| Some(first) != subject.as_bytes().first()) {
+            return false;
+        }
         let Some(tail) = subject.as_bytes().strip_prefix(prefix) else { return false };
         match &self.rest {
             None => tail.is_empty(),

@@ -219,6 +219,6 @@ impl Batch<'_> {
 
     fn commit(&mut self) {
         self.settle_tallies();
-        self.scratch.work.staging.commit(self.own, &mut self.unflushed.outboxes);
+        self.scratch.work.staging.commit(self.own, &mut self.unflushed);
     }
 }

@@ -52,6 +52,7 @@ impl Mapping {
     }
 
     /// Draws a destination for `subject`, which matches the source, and appends it to `out`.
+    #[doc(hidden)]
     pub fn apply(
         &self,
         subject: Subject<&[u8]>,

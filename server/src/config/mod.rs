@@ -14,8 +14,11 @@ mod transform;
 mod validate;
 
 pub use error::ConfigError;
+#[doc(hidden)]
 pub use flags::Command;
-pub use mapping::{Destination, Mapped, Mapping};
+#[doc(hidden)]
+pub use mapping::Mapped;
+pub use mapping::{Destination, Mapping};
 pub use options::*;
 pub use source::Source;
 pub use transform::{Transform, TransformError};

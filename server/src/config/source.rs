@@ -104,6 +104,7 @@ impl Options {
     }
 
     /// The same for text that is not trusted: it can read no file and no environment variable.
+    #[doc(hidden)]
     pub fn from_isolated_config_text(text: &str) -> Result<Self> {
         from_text(text, Access::None)
     }

@@ -27,6 +27,7 @@ impl Options {
     }
 
     /// Checks that `new` differs only in options that a running node can change.
+    #[doc(hidden)]
     pub fn check_reload(&self, new: &Self) -> Result<()> {
         super::keys::check_reload(self, new)
     }

@@ -46,6 +46,11 @@ pub fn start_reloadable(
     startup::start(options, Some(Box::new(load))).map(Node)
 }
 
+/// Fails if [`start`] would, for any reason but a port that is taken. It opens no socket.
+pub fn check(options: &Options) -> Result<(), StartError> {
+    startup::check(options)
+}
+
 /// Why a reload changed nothing.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -19,7 +19,7 @@ use crate::cluster::Cluster;
 use crate::config::{Address, ConfigError, Options};
 use crate::monitor::Security;
 use crate::snapshot::{Observer, Ports};
-use crate::transport::{self, Budget, Listener, Offload, TlsError, Workers};
+use crate::transport::{self, Budget, Listener, Offload, RouteTls, TlsError, Workers};
 
 /// Why a node did not start.
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +44,14 @@ pub enum StartError {
     Threads(#[from] io::Error),
 }
 
+pub(super) fn check(options: &Options) -> Result<(), StartError> {
+    options.validate()?;
+    Settings::new(Arc::new(options.clone()))?;
+    Security::new(options)?;
+    options.cluster.as_ref().map(RouteTls::new).transpose()?;
+    Ok(())
+}
+
 pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, StartError> {
     options.validate()?;
     let options = Arc::new(options);
@@ -52,7 +60,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
 
     let stopped = CancellationToken::new();
     let stop_on_failure = stopped.clone().drop_guard();
-    let workers = Workers::start(options.workers.get(), options.poll)?;
+    let workers = Workers::start(&options)?;
     let control = transport::start_thread("midge-control", stopped.clone())?;
 
     let bind = |address: &Address, runtime: &tokio::runtime::Handle| {

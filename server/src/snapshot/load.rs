@@ -1,16 +1,11 @@
 //! The counters that `/varz`, the metrics and the system account's statistics share.
 
-use std::sync::LazyLock;
-
 use super::Observer;
 use super::process::Usage;
 use crate::client::Totals;
 use crate::cluster::{RouteTotals, RouteView};
+use crate::config::CORES;
 use crate::transport::Traffic;
-
-/// Counted once, since it takes several files to find out.
-static CORES: LazyLock<usize> =
-    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 pub(crate) struct Load {
     pub usage: Usage,
@@ -40,7 +35,7 @@ impl Observer {
     pub(crate) fn load(&self) -> Load {
         Load {
             usage: self.usage(),
-            cores: *CORES,
+            cores: CORES.get(),
             clients: self.hub.registry.totals(),
             routes: self.routes(),
             route_totals: self.cluster.as_ref().map(|it| it.totals()).unwrap_or_default(),

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -43,7 +44,7 @@ impl Backlog {
         self.footprint += frames.footprint();
         match self.runs.back_mut() {
             Some(last) if last.footprint() + frames.footprint() < JOIN_BELOW => last.absorb(frames),
-            Some(_) if will_wait && frames.is_sparse() => {
+            _ if will_wait && frames.is_sparse() => {
                 self.runs.push_back_mut(Frames::default()).absorb(frames);
             }
             _ => self.runs.push_back(frames),
@@ -53,6 +54,14 @@ impl Backlog {
     /// Moves all of `later`, none of which is written yet, onto the end.
     pub(super) fn append(&mut self, later: Self, will_wait: bool) {
         later.runs.into_iter().for_each(|frames| self.push(frames, will_wait));
+    }
+
+    /// For runs that were expected to be written at once, and now have to wait.
+    pub(super) fn compact(&mut self) {
+        for run in self.runs.iter_mut().filter(|run| run.is_sparse()) {
+            let sparse = mem::take(run);
+            run.absorb(sparse);
+        }
     }
 
     /// Writes until all is out, the writer blocks, or the turn is used up.
@@ -97,6 +106,35 @@ impl Backlog {
         }
         if self.runs.is_empty() {
             self.runs.shrink_to(4);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use midge_proto::Buffer;
+
+    use super::*;
+
+    fn short_run_in_a_large_buffer() -> Frames {
+        let mut large = Frames::pooled();
+        large.put(&[0; 1 << 20]);
+        large.recycle();
+        let mut frames = Frames::pooled();
+        frames.put(b"PING\r\n");
+        assert!(frames.is_sparse());
+        frames
+    }
+
+    #[test]
+    fn a_run_that_has_to_wait_gives_up_its_pooled_buffer() {
+        let (mut known, mut surprised) = (Backlog::default(), Backlog::default());
+        known.push(short_run_in_a_large_buffer(), true);
+        surprised.push(short_run_in_a_large_buffer(), false);
+        surprised.compact();
+        for Backlog { runs, .. } in [known, surprised] {
+            assert!(!runs[0].is_sparse());
+            assert_eq!(runs[0].copied(), b"PING\r\n");
         }
     }
 }

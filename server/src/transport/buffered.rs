@@ -12,6 +12,8 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use super::dialogue::{self, Eager};
+
 const READ_SIZE: usize = 64 * 1024;
 
 /// A socket with a read buffer that, unlike `BufReader`'s, exists only while it holds input.
@@ -31,9 +33,11 @@ impl AsyncBufRead for BufferedSocket {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let this = self.get_mut();
         if this.unread.is_empty() {
-            ready!(this.socket.poll_read_ready(cx))?;
+            if !dialogue::may_read_directly() {
+                ready!(this.socket.poll_read_ready(cx))?;
+            }
             let mut input = BytesMut::with_capacity(READ_SIZE);
-            ready!(pin!(this.socket.read_buf(&mut input)).poll(cx))?;
+            ready!(pin!(Eager(this.socket.split().0).read_buf(&mut input)).poll(cx))?;
             this.unread = input;
         }
         Poll::Ready(Ok(&this.unread))
@@ -54,7 +58,7 @@ impl AsyncRead for BufferedSocket {
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() && out.remaining() >= READ_SIZE {
-            return Pin::new(&mut self.socket).poll_read(cx, out);
+            return Pin::new(&mut Eager(self.socket.split().0)).poll_read(cx, out);
         }
         let input = ready!(self.as_mut().poll_fill_buf(cx))?;
         let count = input.len().min(out.remaining());

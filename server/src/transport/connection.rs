@@ -14,7 +14,7 @@ use tokio::time::{Sleep, sleep_until, timeout};
 
 use super::inbox::{Consumed, Inbox};
 use super::outbox::Status;
-use super::{CloseReason, Outbox, Pace, Stream, polling};
+use super::{CloseReason, Outbox, Pace, Stream, coalescing, dialogue, idleness, polling};
 
 /// After a read this small, other connections get a turn first, and may share its writes.
 const SMALL_READ: usize = 64 << 10;
@@ -48,6 +48,7 @@ pub(crate) struct Unflushed {
     pub outboxes: Vec<Arc<Outbox>>,
     /// Whether somebody is probably waiting for an answer to this batch.
     pub expects_answer: bool,
+    pub deliveries: u64,
 }
 
 impl Unflushed {
@@ -63,6 +64,8 @@ pub(crate) struct Connection {
     outbox: Arc<Outbox>,
     timer: Pin<Box<Sleep>>,
     is_notified: bool,
+    /// Whether it was sent anything since its last batch. If not, it does not wait for answers.
+    has_been_answered: bool,
     last_input_len: usize,
     charged_input: usize,
 }
@@ -75,6 +78,7 @@ impl Connection {
             outbox,
             timer: Box::pin(tokio::time::sleep(Duration::MAX)),
             is_notified: false,
+            has_been_answered: false,
             last_input_len: 0,
             charged_input: 0,
         }
@@ -98,7 +102,11 @@ impl Connection {
                 self.charge_input();
             }
             input.map(|input| match input {
-                Ok(Some(input)) => Event::Input(input),
+                Ok(Some(input)) => {
+                    dialogue::note_input(cx.waker());
+                    idleness::note_input();
+                    Event::Input(input)
+                }
                 Ok(None) => Event::Closed(CloseReason::PeerClosed),
                 Err(_) => Event::Closed(CloseReason::ReadError),
             })
@@ -117,21 +125,23 @@ impl Connection {
     fn charge_input(&mut self) {
         let held = Some(self.inbox.held()).filter(|&held| held > FREE_INPUT).unwrap_or(0);
         if held != mem::replace(&mut self.charged_input, held) {
-            self.outbox.hold_input(held);
+            self.outbox.charge_input(held);
         }
     }
 
     /// Writes a batch's output, gives other connections a turn, and returns when this one may
     /// read again. Returns whether it had to wait for a receiver.
     pub(crate) async fn flush(&mut self, unflushed: Unflushed, pace: Pace) -> bool {
-        let Unflushed { mut outboxes, expects_answer } = unflushed;
+        let Unflushed { mut outboxes, expects_answer, deliveries } = unflushed;
+        coalescing::note_deliveries(deliveries);
         let is_small = self.last_input_len <= SMALL_READ;
         if is_small {
             let_ready_tasks_run().await;
         }
         let now = Instant::now();
         outboxes.retain(|outbox| outbox.flush(now, pace));
-        polling::note_batch(now, expects_answer && is_small);
+        let has_been_answered = mem::take(&mut self.has_been_answered);
+        polling::note_batch(now, expects_answer && has_been_answered && is_small);
         let is_paced = !outboxes.is_empty();
         self.inbox.is_throttled = is_paced;
         if is_paced {
@@ -212,6 +222,7 @@ impl Connection {
     fn poll_output(&mut self, cx: &mut Context<'_>, deadline: Option<Instant>) -> (Status, bool) {
         let status = self.outbox.poll(cx);
         self.is_notified |= status.is_notified;
+        self.has_been_answered |= status.has_had_output;
         let Some(earliest) = deadline.into_iter().chain(status.write_deadline).min() else {
             return (status, false);
         };
@@ -256,7 +267,7 @@ impl Drop for Connection {
 }
 
 /// Goes to the back of the run queue. Unlike `yield_now`, it costs no system call.
-fn let_ready_tasks_run() -> impl Future<Output = ()> {
+pub(super) fn let_ready_tasks_run() -> impl Future<Output = ()> {
     let mut has_yielded = false;
     poll_fn(move |cx| {
         if mem::replace(&mut has_yielded, true) {

@@ -8,7 +8,7 @@ use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::AsyncRead;
 use tokio_util::io::poll_read_buf;
 
@@ -71,6 +71,7 @@ impl Inbox {
             buffer.clear();
             // This takes the old buffer back, unless a payload in it is still being sent.
             buffer.reserve(BUFFER_SIZE);
+            skip_to_mid_page(buffer);
             buffer.extend_from_slice(&self.partial);
             let mut room = buffer.limit(if self.is_throttled { MAX_CARRIED } else { BUFFER_SIZE });
             if ready!(poll_read_buf(Pin::new(&mut self.reader), cx, &mut room))? == 0 {
@@ -127,4 +128,13 @@ impl Inbox {
             Consumed::Part { used } => self.unread = input.slice(used..),
         }
     }
+}
+
+/// The kernel copies from the starts of pages, and a large allocation begins 16 bytes into one.
+/// On AMD's Zen 3, a copy to a place just past its source's in a page is 15 times slower.
+fn skip_to_mid_page(buffer: &mut BytesMut) {
+    const PAGE: usize = 4096;
+    let skip = (PAGE / 2).wrapping_sub(buffer.as_ptr().addr()) % PAGE;
+    buffer.resize(skip, 0);
+    buffer.advance(skip);
 }

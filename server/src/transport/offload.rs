@@ -5,12 +5,12 @@
 //! millisecond and must not wait behind password hashes that take a hundred.
 
 use std::io;
-use std::num::NonZero;
 use std::sync::{Arc, OnceLock};
-use std::thread::available_parallelism;
 
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
+
+use crate::config::CORES;
 
 /// A handle to the node's background threads.
 ///
@@ -71,9 +71,8 @@ impl Drop for Pool {
 }
 
 fn start_runtime(name: &str) -> io::Result<Runtime> {
-    let cores = available_parallelism().map_or(1, NonZero::get);
     Builder::new_multi_thread()
-        .worker_threads(cores.div_ceil(2))
+        .worker_threads(CORES.get().div_ceil(2))
         .thread_name(name)
         .on_thread_start(lower_priority)
         .build()
@@ -96,7 +95,7 @@ mod tests {
     #[tokio::test]
     async fn busy_hash_threads_delay_no_handshake_and_skip_abandoned_work() {
         let offload = Offload::default();
-        let threads = available_parallelism().unwrap().get().div_ceil(2);
+        let threads = CORES.get().div_ceil(2);
         let (all_busy, gate) =
             (Arc::new(Barrier::new(threads + 1)), Arc::new(Barrier::new(threads + 1)));
         let blockers: Vec<_> = (0..threads)

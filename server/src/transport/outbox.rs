@@ -49,6 +49,8 @@ pub(crate) struct Ending {
 pub(super) struct Status {
     pub ending: Option<Ending>,
     pub is_notified: bool,
+    /// Since the last status.
+    pub has_had_output: bool,
     pub is_drained: bool,
     pub write_deadline: Option<Instant>,
 }
@@ -71,12 +73,13 @@ struct State {
     in_hand: (usize, usize),
     /// Present from when the socket fills up until the backlog is gone.
     progress: Option<Progress>,
-    /// The unfinished message that the connection is receiving.
-    partial_input: usize,
+    /// Input not yet acted on: an unfinished message, or what a paced publisher has waiting.
+    held_input: usize,
     charged: usize,
     ending: Option<Ending>,
     is_discarding: bool,
     is_notified: bool,
+    has_had_output: bool,
     owner: Option<Waker>,
     paced: Vec<Waker>,
 }
@@ -97,10 +100,10 @@ impl State {
     }
 
     fn discard(&mut self, reason: CloseReason) {
-        let discarded = self.pending() + self.partial_input;
+        let discarded = self.pending() + self.held_input;
         self.ending.get_or_insert(Ending { reason, discarded });
         self.is_discarding = true;
-        (self.backlog, self.in_hand, self.progress, self.partial_input) = Default::default();
+        (self.backlog, self.in_hand, self.progress, self.held_input) = Default::default();
         self.wake_owner();
     }
 }
@@ -113,11 +116,12 @@ impl Outbox {
             writer: None,
             in_hand: (0, 0),
             progress: None,
-            partial_input: 0,
+            held_input: 0,
             charged: 0,
             ending: None,
             is_discarding: false,
             is_notified: false,
+            has_had_output: false,
             owner: None,
             paced: Vec::new(),
         });
@@ -149,10 +153,10 @@ impl Outbox {
         self.state.lock().pending()
     }
 
-    /// Pending output plus unfinished input.
+    /// Pending output plus held input.
     pub(super) fn held(&self) -> usize {
         let state = self.state.lock();
-        state.pending() + state.partial_input
+        state.pending() + state.held_input
     }
 
     pub(super) fn could_hold(&self, bytes: usize) -> bool {
@@ -212,6 +216,7 @@ impl Outbox {
         if state.ending.is_none() {
             let will_wait = state.progress.is_some();
             state.backlog.push(frames, will_wait);
+            state.has_had_output = true;
         }
     }
 
@@ -251,10 +256,10 @@ impl Outbox {
         (state.pending() > state.limits.high_water() || self.budget.is_tight()).then_some(until)
     }
 
-    /// Charges the budget for a message that has only partly arrived.
-    pub(super) fn hold_input(self: &Arc<Self>, bytes: usize) {
+    /// Charges the budget for the input that the connection holds.
+    pub(super) fn charge_input(self: &Arc<Self>, bytes: usize) {
         let mut state = self.state.lock();
-        state.partial_input = if state.is_discarding { 0 } else { bytes };
+        state.held_input = if state.is_discarding { 0 } else { bytes };
         self.settle(state, Instant::now());
         self.budget.enforce();
     }
@@ -277,6 +282,7 @@ impl Outbox {
         let status = Status {
             ending: state.ending,
             is_notified: mem::take(&mut state.is_notified),
+            has_had_output: mem::take(&mut state.has_had_output),
             is_drained: state.pending() == 0 && state.progress.is_none(),
             write_deadline: state.progress.map(|progress| progress.deadline(state.limits)),
         };
@@ -307,6 +313,9 @@ impl Outbox {
             return Poll::Ready(());
         }
         let (written, is_behind) = (offered - taken.len(), taken.len() > 0 || outcome.is_pending());
+        if is_behind && state.progress.is_none() {
+            taken.compact();
+        }
         taken.append(mem::take(&mut state.backlog), is_behind);
         (state.backlog, state.writer) = (taken, Some(writer));
 
@@ -335,7 +344,7 @@ impl Outbox {
             self.condition.store(condition as u8, Relaxed);
         }
         let output = state.backlog.footprint() + state.in_hand.1;
-        let charge = state.partial_input + state.progress.map_or(0, |_| output);
+        let charge = state.held_input + state.progress.map_or(0, |_| output);
         if charge != state.charged {
             self.budget.recharge(self, mem::replace(&mut state.charged, charge), charge);
         }

@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use super::{dialogue, let_ready_tasks_run};
+
 /// The longest that a thread polls after a read.
 const WINDOW: Duration = Duration::from_micros(100);
 
@@ -19,14 +21,16 @@ const SHORT_GAP: Duration = Duration::from_micros(200);
 /// Short gaps in a row before polling starts. A long one takes back half as many.
 const TRUST_NEEDED: u8 = 8;
 
+/// During a steady dialogue, all other sockets are checked once in this many rounds.
+const CHECK_ALL_EVERY: usize = 4;
+
 static IS_ANY_THREAD_POLLING: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Rhythm {
     last_batch: Option<Instant>,
+    last_request: Option<Instant>,
     trust: u8,
-    /// A request is followed by its answer, and that by the next request.
-    batches_expected: u8,
 }
 
 impl Rhythm {
@@ -36,19 +40,21 @@ impl Rhythm {
             true => (self.trust + 1).min(2 * TRUST_NEEDED),
             false => self.trust.saturating_sub(TRUST_NEEDED / 2),
         };
-        self.batches_expected =
-            if is_request { 2 } else { self.batches_expected.saturating_sub(1) };
+        if is_request {
+            self.last_request = Some(now);
+        }
     }
 
+    /// A request is followed by its answer, and that by the next request: a window for each.
     fn is_worth_polling(&self, now: Instant) -> bool {
-        let is_recent = self.last_batch.is_some_and(|last| now - last < WINDOW);
-        is_recent && self.trust >= TRUST_NEEDED && self.batches_expected > 0
+        self.trust >= TRUST_NEEDED
+            && self.last_request.is_some_and(|last| now < last + 2 * WINDOW)
+            && self.last_batch.is_some_and(|last| now < last + WINDOW)
     }
 }
 
 thread_local! {
     static RHYTHM: Cell<Rhythm> = Cell::default();
-    static IDLER: RefCell<Option<Waker>> = const { RefCell::new(None) };
     static POLLER: RefCell<Option<Waker>> = const { RefCell::new(None) };
 }
 
@@ -56,9 +62,6 @@ pub(super) fn note_batch(now: Instant, is_request: bool) {
     let mut rhythm = RHYTHM.get();
     rhythm.note(now, is_request);
     RHYTHM.set(rhythm);
-    if let Some(idler) = IDLER.take() {
-        idler.wake();
-    }
     if rhythm.is_worth_polling(now)
         && let Some(poller) = POLLER.take()
     {
@@ -66,26 +69,7 @@ pub(super) fn note_batch(now: Instant, is_request: bool) {
     }
 }
 
-/// Waits until this thread has handled input and then none for `quiet`. A thread that stays idle
-/// is not woken.
-pub(super) async fn next_lull(quiet: Duration) {
-    let mut seen = last_batch();
-    poll_fn(|cx| {
-        IDLER.set(Some(cx.waker().clone()));
-        if last_batch() == seen { Poll::Pending } else { Poll::Ready(()) }
-    })
-    .await;
-    while std::mem::replace(&mut seen, last_batch()) != seen {
-        tokio::time::sleep(quiet).await;
-    }
-}
-
-/// When this thread last handled input.
-fn last_batch() -> Option<Instant> {
-    RHYTHM.get().last_batch
-}
-
-/// The task that keeps its thread's runtime checking for input instead of sleeping.
+/// The task that keeps its thread checking for input instead of sleeping.
 pub(super) async fn run() {
     let is_worth_it = || RHYTHM.get().is_worth_polling(Instant::now());
     loop {
@@ -98,14 +82,26 @@ pub(super) async fn run() {
         })
         .await;
         let _turn = Turn;
-        while is_worth_it() {
-            let before = last_batch();
-            tokio::task::yield_now().await;
-            if last_batch() == before {
-                // The process that owes the answer may be waiting for this very core.
-                std::thread::yield_now();
-            }
+        for round in (0..CHECK_ALL_EVERY).cycle().take_while(|_| is_worth_it()) {
+            look_for_input(round == 0).await;
         }
+    }
+}
+
+async fn look_for_input(must_check_all: bool) {
+    let (before, is_dialogue) = (dialogue::inputs(), dialogue::is_steady());
+    if must_check_all || !is_dialogue {
+        tokio::task::yield_now().await;
+    } else {
+        let_ready_tasks_run().await;
+    }
+    if dialogue::inputs() != before || is_dialogue && dialogue::await_prompt_speaker().await {
+        return;
+    }
+    // The process that owes the answer may be waiting for this very core.
+    std::thread::yield_now();
+    if is_dialogue {
+        dialogue::try_expected_speaker().await;
     }
 }
 

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use midge_proto::{Buffer, Encode, Escaped, Repeats, Tail};
 
 use super::frames::Frames;
-use super::{CloseReason, Condition, Outbox, Traffic};
+use super::{CloseReason, Condition, Outbox, Traffic, Unflushed};
 
 /// From this size a payload is cheaper to refer to than to copy.
 const SHARE_FROM: usize = 16 << 10;
@@ -135,10 +135,10 @@ impl<N: Default> Staging<N> {
         self.stages.iter_mut().map(|stage| &mut stage.note)
     }
 
-    /// Hands every stage to its outbox and adds those to `touched`, which still need a flush.
+    /// Hands every stage to its outbox and adds those to `unflushed`.
     ///
     /// `last` goes last, so that a PONG in it cannot overtake the publishes it vouches for.
-    pub(crate) fn commit(&mut self, last: Option<&Arc<Outbox>>, touched: &mut Vec<Arc<Outbox>>) {
+    pub(crate) fn commit(&mut self, last: Option<&Arc<Outbox>>, unflushed: &mut Unflushed) {
         let is_last =
             |stage: &mut Stage<N>| last.is_some_and(|last| Arc::ptr_eq(&stage.outbox, last));
         let last = self.stages.iter_mut().position(is_last).map(|at| self.stages.remove(at));
@@ -148,7 +148,8 @@ impl<N: Default> Staging<N> {
             } else {
                 outbox.sent.add(traffic);
                 outbox.push(frames);
-                touched.push(outbox);
+                unflushed.outboxes.push(outbox);
+                unflushed.deliveries += traffic.msgs;
             }
         }
     }

@@ -4,6 +4,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
 
+use super::dialogue::Eager;
+
 /// The reader stays with the connection's task; the writer is used by any thread.
 pub(crate) struct Stream {
     pub reader: Box<dyn AsyncRead + Send + Unpin>,
@@ -14,7 +16,7 @@ impl Stream {
     /// Bare TCP.
     pub fn plain(socket: TcpStream) -> Self {
         let (reader, writer) = socket.into_split();
-        Self { reader: Box::new(reader), writer: Box::new(writer) }
+        Self { reader: Box::new(Eager(reader)), writer: Box::new(writer) }
     }
 }
 

@@ -7,19 +7,14 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
-use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle};
 use tokio::task::unconstrained;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{frames, polling};
-
-/// A thread that handled no input for this long gives its spare buffers back.
-const IDLE: Duration = Duration::from_secs(1);
-
-const WORTH_RETURNING: usize = 1 << 20;
+use super::{coalescing, idleness, polling};
+use crate::config::Options;
 
 /// Dropping the last clone stops the threads, and the tasks on them.
 #[derive(Clone)]
@@ -33,13 +28,18 @@ struct Shared {
 }
 
 impl Workers {
-    pub(crate) fn start(count: usize, poll: bool) -> io::Result<Self> {
+    pub(crate) fn start(options: &Options) -> io::Result<Self> {
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();
-        let runtimes = (0..count.max(1)).map(|index| {
-            let runtime = start_thread(&format!("midge-io-{index}"), stop.clone())?;
-            runtime.spawn(release_memory_when_idle());
-            if poll {
+        let runtimes = (0..options.workers.get()).map(|index| {
+            let mut builder = Builder::new_current_thread();
+            if options.coalesce {
+                builder.on_thread_park(coalescing::end_turn);
+            }
+            let runtime = run_on_thread(&format!("midge-io-{index}"), builder, stop.clone())?;
+            runtime.spawn(async { coalescing::sharpen_timers() });
+            runtime.spawn(idleness::run());
+            if options.poll {
                 runtime.spawn(polling::run());
             }
             Ok(runtime)
@@ -81,20 +81,15 @@ impl Workers {
 
 /// Starts a thread with a runtime of its own, which lives until `stop`.
 pub(crate) fn start_thread(name: &str, stop: CancellationToken) -> io::Result<Handle> {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
+    run_on_thread(name, Builder::new_current_thread(), stop)
+}
+
+fn run_on_thread(name: &str, mut builder: Builder, stop: CancellationToken) -> io::Result<Handle> {
+    let runtime = builder.enable_all().build()?;
     let handle = runtime.handle().clone();
     thread::Builder::new().name(name.into()).spawn(move || {
         runtime.block_on(stop.cancelled());
         runtime.shutdown_background();
     })?;
     Ok(handle)
-}
-
-async fn release_memory_when_idle() {
-    loop {
-        polling::next_lull(IDLE).await;
-        if frames::release_pool() > WORTH_RETURNING {
-            super::return_free_memory();
-        }
-    }
 }

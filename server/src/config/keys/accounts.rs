@@ -114,6 +114,9 @@ fn export(value: &Value, guests: &mut Vec<Value>) -> Result<Export> {
     if position.is_some_and(|position| filter.tokens().nth(position - 1) != Some(b"*")) {
         return Err(subject.expected("a `*` at the `account_token_position`"));
     }
+    if position.is_some() && !accounts.is_empty() {
+        value.span.warn("`account_token_position` alone decides who may import, not `accounts`");
+    }
     let names =
         accounts.iter().map(|name| name.text().map(String::from)).collect::<Result<Vec<_>>>()?;
     guests.extend(accounts);

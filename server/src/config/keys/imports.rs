@@ -77,6 +77,9 @@ pub(super) fn read(value: &Value) -> Result<Request> {
     if let Some(prefix) = prefix.as_ref().filter(|_| is_service) {
         prefix.span.warn("a service import ignores `prefix`; rename it with `to`");
     }
+    if share && !is_service {
+        value.span.warn("a stream import ignores `share`");
+    }
     let transform = transform.map_err(|error| culprit.span.error_showing(error.to_string()))?;
     Ok(Request { is_service, exporter, subject, transform, share })
 }

@@ -45,10 +45,10 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "insecure".default("false") => {
         draft.tls.insecure = value.boolean()?;
         if draft.tls.insecure {
-            value.span.warn("`insecure` lets anybody pose as a dialled peer");
+            value.span.warn("`insecure` lets anybody pose as a dialled peer, and has no other effect");
         }
     };
-    /// The SHA-256 hashes, in hex, of the only public keys (SubjectPublicKeyInfo) that peers may have.
+    /// The SHA-256 hashes, in hex, of the only public keys (SubjectPublicKeyInfo) that peers may have. Clients then have to show a certificate.
     "pinned_certs" => draft.tls.pinned_certs = value.each(pin)?;
     /// How long the handshake may take.
     "timeout".default("2s") => value.duration_into(&mut draft.tls.timeout)?;

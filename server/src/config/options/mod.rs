@@ -35,7 +35,7 @@ use super::Mapping;
 pub(super) const LOOPBACK: &str = "127.0.0.1";
 
 /// Counted once, so that a changed CPU quota does not look like a changed option to a reload.
-static CORES: LazyLock<NonZeroUsize> =
+pub(crate) static CORES: LazyLock<NonZeroUsize> =
     LazyLock::new(|| std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN));
 
 /// All the settings of a node. The default is an open node on `127.0.0.1:4222`.
@@ -86,6 +86,8 @@ pub struct Options {
     pub workers: NonZeroUsize,
     /// Whether a thread polls briefly before it sleeps, which shortens round trips.
     pub poll: bool,
+    /// Whether a thread that is flooded with small writes lets them gather, which saves CPU.
+    pub coalesce: bool,
 
     /// Who may connect, and what they may do.
     pub authorization: Authorization,
@@ -147,6 +149,7 @@ impl Default for Options {
             lame_duck_grace_period: Duration::from_secs(10),
             workers: CORES.div_ceil(NonZeroUsize::MIN.saturating_add(1)),
             poll: true,
+            coalesce: true,
             authorization: Authorization::default(),
             tls: None,
             allow_non_tls: false,
@@ -173,6 +176,7 @@ impl Options {
     }
 
     /// Every account once: the global one first, the declared ones, and the system account.
+    #[doc(hidden)]
     pub fn all_accounts(&self) -> Vec<Account> {
         let global = Account { mappings: self.mappings.clone(), ..Account::new(GLOBAL_ACCOUNT) };
         let undeclared = |name: &&String| self.accounts.iter().all(|known| known.name != **name);

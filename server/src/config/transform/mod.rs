@@ -163,7 +163,7 @@ impl Transform {
     }
 
     /// Whether every subject stays as it is.
-    pub fn is_identity(&self) -> bool {
+    pub(super) fn is_identity(&self) -> bool {
         let in_order = self.moved_wildcards().eq(0..self.gaps.len());
         in_order && self.source == self.target
     }
@@ -200,7 +200,7 @@ impl Transform {
     }
 
     /// The transform that undoes this one. Those of stream imports always have one.
-    pub fn inverse(&self) -> Result<Self, TransformError> {
+    pub(super) fn inverse(&self) -> Result<Self, TransformError> {
         let moved: Vec<usize> = self.moved_wildcards().collect();
         let computes = self.tokens.iter().any(|token| matches!(token, Token::Function(_)));
         let drops_tail = has_tail(&self.source) != has_tail(&self.target);
@@ -220,6 +220,7 @@ impl Transform {
     /// The filter for exactly those subjects of the source whose rewritten form matches `local`.
     ///
     /// `None` if there are none, or if the transform has no [inverse](Self::inverse).
+    #[doc(hidden)]
     pub fn source_filter_for(&self, local: Filter<&[u8]>) -> Option<Filter> {
         let wanted = self.target.intersection(local)?;
         let mut filter = Vec::new();
