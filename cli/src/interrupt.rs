@@ -41,15 +41,8 @@ impl Interrupt {
     }
 }
 
-#[cfg(unix)]
 fn signals() -> io::Result<impl Stream<Item = ()> + Unpin> {
     use tokio::signal::unix::{SignalKind, signal};
     let listen = |kind| signal(kind).map(|mut each| stream::poll_fn(move |cx| each.poll_recv(cx)));
     Ok(stream::select(listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?))
-}
-
-#[cfg(windows)]
-fn signals() -> io::Result<impl Stream<Item = ()> + Unpin> {
-    let mut ctrl_c = tokio::signal::windows::ctrl_c()?;
-    Ok(stream::poll_fn(move |cx| ctrl_c.poll_recv(cx)))
 }

@@ -76,7 +76,7 @@ enum Mode {
     Request,
 }
 
-/// `KB` and `MB` are powers of 1024 too, as in a server's config file.
+/// Every unit is a power of 1024, as with the official command.
 fn parse_size(text: &str) -> Result<usize, &'static str> {
     let digits = text.trim_end_matches(|c: char| !c.is_ascii_digit());
     let unit = match text[digits.len()..].trim().to_ascii_lowercase().as_str() {

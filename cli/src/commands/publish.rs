@@ -52,6 +52,7 @@ pub(super) async fn run(args: Args, target: Target) -> anyhow::Result<()> {
     let reply =
         args.reply.as_ref().map(|reply| message::parse_subject(reply.as_bytes())).transpose()?;
     let by_line = args.lines || args.send_on.as_deref() == Some("newline");
+    anyhow::ensure!(!by_line || args.count == 1, "--count does not apply to --send-on newline");
     let mut client = Client::connect(&target).await?;
     if by_line || args.count > 1 {
         client.keep_reconnecting();

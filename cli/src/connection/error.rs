@@ -47,6 +47,9 @@ pub enum ConnectError {
     /// The WebSocket upgrade failed.
     #[error("WebSocket handshake failed: {0}")]
     WebSocket(tokio_websockets::Error),
+    /// A key or credentials were given where the name of their file belongs.
+    #[error("expected the path of a key, certificate or credentials file, not its content")]
+    ContentForPath,
     /// A certificate, key or credentials file is unusable.
     #[error("cannot use {}: {reason}", path.display())]
     File {
@@ -59,7 +62,12 @@ pub enum ConnectError {
 
 impl ConnectError {
     pub(super) fn file(path: impl Into<PathBuf>, reason: impl ToString) -> Self {
-        Self::File { path: path.into(), reason: reason.to_string() }
+        let path = path.into();
+        let text = path.to_string_lossy();
+        if text.contains("-----BEGIN") || nkeys::KeyPair::from_seed(text.trim()).is_ok() {
+            return Self::ContentForPath;
+        }
+        Self::File { path, reason: reason.to_string() }
     }
 }
 

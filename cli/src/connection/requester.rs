@@ -5,8 +5,7 @@ use midge_proto::{Filter, Headers, Info, Message, Subject};
 use rand::distr::{Alphanumeric, SampleString};
 use tokio::time::Instant;
 
-use super::{Client, ClientError, PublishError, Target};
-use crate::message::OwnedMessage;
+use super::{Client, ClientError, OwnedMessage, PublishError, Target};
 
 const NO_RESPONDERS: u16 = 503;
 

@@ -73,6 +73,7 @@ fn an_nkey_signs_the_nonce() {
     with_seed(key.seed().unwrap() + "\n").succeeds();
     with_seed(KeyPair::new_user().seed().unwrap()).fails_with("refused the credentials");
     with_seed(key.public_key()).fails_with("no valid NKey user seed");
+    server.midge("rtt --nkey").arg(key.seed().unwrap()).run().fails_with("not its content");
 }
 
 #[test]

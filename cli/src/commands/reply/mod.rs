@@ -9,9 +9,9 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use midge_proto::{HeadersBuf, Message, Subject};
 
-use crate::connection::{Client, ClientError, Target};
+use crate::connection::{Client, ClientError, OwnedMessage, Target};
 use crate::interrupt::Interrupt;
-use crate::message::{self, ComposeArgs, HeaderTemplate, OwnedMessage, Variables};
+use crate::message::{self, ComposeArgs, HeaderTemplate, Variables};
 use crate::terminal::{Inert, status};
 
 /// With this many requests waiting for the command, further ones are left with the server.

@@ -6,8 +6,8 @@ use anyhow::{Context, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
+use crate::connection::OwnedMessage;
 use crate::connection::PublishError;
-use crate::message::OwnedMessage;
 
 /// Systems refuse to start a program with a much larger environment.
 const LONGEST_VARIABLE: usize = 64 << 10;
@@ -65,11 +65,9 @@ fn set_variable(shell: &mut Command, name: &str, value: &[u8]) {
 }
 
 fn shell(command: &str) -> Command {
-    let (program, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
-    let mut shell = Command::new(program);
-    shell.args([flag, command]);
+    let mut shell = Command::new("sh");
+    shell.args(["-c", command]);
     // Out of reach of the terminal's Ctrl-C, the command can finish while we drain.
-    #[cfg(unix)]
     shell.process_group(0);
     shell
 }
