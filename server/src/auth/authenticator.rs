@@ -17,7 +17,7 @@ use crate::transport::{CertificateNames, Offload};
 
 /// The port that a client came through.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Listener {
+pub(crate) enum Entrance {
     Standard,
     WebSocket,
 }
@@ -74,14 +74,17 @@ struct Users {
 }
 
 impl Authenticator {
-    pub fn new(options: &Options, listener: Listener) -> Self {
+    pub fn new(options: &Options, listener: Entrance) -> Self {
         let node = &options.authorization;
-        let websocket = options.websocket.as_ref().filter(|_| listener == Listener::WebSocket);
+        let websocket = options.websocket.as_ref().filter(|_| listener == Entrance::WebSocket);
         let tls = websocket.map_or(&options.tls, |websocket| &websocket.tls);
         let maps_certificates = tls.as_ref().is_some_and(|tls| tls.verify_and_map);
         let own =
             websocket.filter(|websocket| websocket.token.is_some() || websocket.user.is_some());
         let (token, user) = own.map_or((&node.token, &node.user), |own| (&own.token, &own.user));
+        let no_auth_user = websocket
+            .and_then(|websocket| websocket.no_auth_user.as_ref())
+            .or(node.no_auth_user.as_ref());
 
         let method = match (token, user) {
             (Some(token), _) => Method::Token(Login::new(Identity::unrestricted(None), token)),
@@ -91,11 +94,19 @@ impl Authenticator {
                 false,
             )),
             (None, None) if node.users.is_empty() => Method::Open(Identity::unrestricted(None)),
-            (None, None) => Method::Users(Users::new(&node.users, listener, maps_certificates)),
+            (None, None) => {
+                // Where certificates identify users, a name alone is no proof on another listener.
+                let needs_password = !maps_certificates && options.maps_certificates();
+                let can_prove = |user: &&config::User| {
+                    !needs_password || Some(&user.name) == no_auth_user || !user.is_name_only()
+                };
+                Method::Users(Users::new(
+                    node.users.iter().filter(can_prove),
+                    listener,
+                    maps_certificates,
+                ))
+            }
         };
-        let no_auth_user = websocket
-            .and_then(|websocket| websocket.no_auth_user.as_ref())
-            .or(node.no_auth_user.as_ref());
         let stand_in = match &method {
             Method::Open(anybody) => Some(anybody.clone()),
             Method::Users(users) if own.is_none() && !maps_certificates => {
@@ -188,13 +199,17 @@ impl Login {
 
 impl Users {
     /// Users who may not use `listener` are left out, and so are as good as unknown there.
-    fn new(configured: &[config::User], listener: Listener, maps_certificates: bool) -> Self {
+    fn new<'a>(
+        configured: impl IntoIterator<Item = &'a config::User>,
+        listener: Entrance,
+        maps_certificates: bool,
+    ) -> Self {
         let may_connect = |user: &&config::User| match listener {
-            Listener::Standard => user.connection_types.standard,
-            Listener::WebSocket => user.connection_types.websocket,
+            Entrance::Standard => user.connection_types.standard,
+            Entrance::WebSocket => user.connection_types.websocket,
         };
         let mut users = Self { by_subject: maps_certificates.then(Vec::new), ..Self::default() };
-        for user in configured.iter().filter(may_connect) {
+        for user in configured.into_iter().filter(may_connect) {
             let name = user.name.clone();
             let identity = Identity {
                 account: user.account.as_str().into(),

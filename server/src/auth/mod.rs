@@ -10,8 +10,8 @@ mod permissions;
 mod rules;
 mod secret;
 
-pub(crate) use authenticator::{Authenticator, Identity, Listener, is_route_authorized};
+pub(crate) use authenticator::{Authenticator, Entrance, Identity, is_route_authorized};
 pub(crate) use credentials::Credentials;
 pub(crate) use grants::ResponseGrants;
 pub(crate) use permissions::{Permissions, Publish};
-pub(crate) use secret::new_nonce;
+pub(crate) use secret::{is_hashed, new_nonce};

@@ -42,16 +42,21 @@ pub(super) struct BcryptHash {
 #[derive(Clone, Default)]
 pub(super) struct Receipt(Option<Arc<BcryptHash>>);
 
+pub(crate) fn is_hashed(configured: &Secret) -> bool {
+    matches!(
+        configured.expose().as_bytes(),
+        [b'$', b'2', b'a' | b'b' | b'x' | b'y', b'$', b'0'..=b'9', b'0'..=b'9', b'$', ..]
+    )
+}
+
 impl Password {
     pub fn new(configured: &Secret) -> Self {
-        match configured.expose().as_bytes() {
-            [b'$', b'2', b'a' | b'b' | b'x' | b'y', b'$', b'0'..=b'9', b'0'..=b'9', b'$', ..] => {
-                Self::Hashed(Arc::new(BcryptHash {
-                    hash: configured.clone(),
-                    known_good: OnceLock::new(),
-                }))
-            }
-            _ => Self::Plain(Fingerprint::of(configured.expose())),
+        match is_hashed(configured) {
+            true => Self::Hashed(Arc::new(BcryptHash {
+                hash: configured.clone(),
+                known_good: OnceLock::new(),
+            })),
+            false => Self::Plain(Fingerprint::of(configured.expose())),
         }
     }
 

@@ -17,6 +17,8 @@ pub(crate) struct Client {
     pub outbox: Arc<Outbox>,
     /// Whether it may be sent headers.
     pub takes_headers: AtomicBool,
+    /// Whether an operator has asked it to move to another node.
+    pub is_asked_to_leave: AtomicBool,
     /// `None` allows everything.
     pub rights: ArcSwapOption<Rights>,
     /// What it has published.
@@ -80,6 +82,7 @@ impl Client {
             id,
             outbox,
             takes_headers: AtomicBool::new(false),
+            is_asked_to_leave: AtomicBool::new(false),
             rights: ArcSwapOption::empty(),
             received: Meter::default(),
             address,

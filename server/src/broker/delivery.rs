@@ -124,7 +124,11 @@ impl Batch<'_> {
     ) {
         let (mut courier, lookup) = self.courier();
         let tables = courier.tables;
-        let Some(id) = tables.find_account(arrival.account) else { return };
+        let Some(id) =
+            tables.find_account(arrival.account).filter(|_| tables.may_enter(message.subject))
+        else {
+            return;
+        };
         let (account, mut groups) = (tables.account(id), arrival.groups.peekable());
         let reach = if groups.peek().is_some() { Reach::Cluster } else { Reach::Local };
         courier.hops = arrival.hops;
@@ -153,6 +157,9 @@ impl Batch<'_> {
     ) -> bool {
         let (mut courier, _) = self.courier();
         let tables = courier.tables;
+        if !tables.may_enter(message.subject) {
+            return false;
+        }
         let member = tables.find_subscription(client, sid).and_then(|(id, key)| {
             let account = tables.account(id);
             let set =

@@ -46,6 +46,12 @@ pub(crate) use tables::{AccountId, Received, RouteId};
 
 use crate::transport::Budget;
 
+/// The queue name that servers keep for themselves. No client may join it.
+pub(crate) const RESERVED_QUEUE: &[u8] = b"_sys_";
+
+/// How the reply subject of an imported request starts. No client may send such a one.
+pub(crate) const IMPORTED_REPLY: &str = "_R_.";
+
 pub(crate) struct Broker {
     tables: RwLock<Tables>,
     budget: Arc<Budget>,
@@ -57,7 +63,8 @@ pub(crate) struct Broker {
 impl Broker {
     /// A broker with only the global account. [`Broker::configure`] adds the others.
     pub(crate) fn new(server_name: String, budget: Arc<Budget>) -> Self {
-        let reply_prefix = format!("_R_.{}", Alphanumeric.sample_string(&mut rand::rng(), 8));
+        let reply_prefix =
+            format!("{IMPORTED_REPLY}{}", Alphanumeric.sample_string(&mut rand::rng(), 8));
         Self { tables: RwLock::new(Tables::new()), budget, server_name, reply_prefix }
     }
 

@@ -10,7 +10,7 @@ use midge_sublist::{Index, Key};
 use super::subscriptions::Editor;
 use super::tables::{AccountId, Peer, RemoteInterest, RouteId, Tables};
 use super::{Batch, Broker, Change, ChangeKind, Route};
-use crate::auth::Permissions;
+use crate::auth::{Permissions, Publish};
 
 /// A listed subscription uses up as much of a batch as this many bytes of output.
 const LISTING_COST: usize = 32;
@@ -134,6 +134,9 @@ impl Batch<'_> {
         weight: u32,
     ) {
         let tables = self.edit().tables;
+        if weight == 0 && tables.find_account(account.as_bytes()).is_none() {
+            return;
+        }
         let account = tables.intern(account);
         let name = Name::Set(account, filter, queue);
         let hash = tables.hasher.hash_one(name) as u32;
@@ -185,6 +188,12 @@ impl Tables {
     #[inline]
     pub(super) fn may_import(&self, filter: Filter<&[u8]>) -> bool {
         self.route_permissions.as_ref().is_none_or(|it| it.may_import(filter))
+    }
+
+    /// Whether a peer's message may enter. A wildcard that is announced must not widen an import.
+    #[inline]
+    pub(super) fn may_enter(&self, subject: Subject<&[u8]>) -> bool {
+        self.route_permissions.as_ref().is_none_or(|it| it.may_publish(subject) == Publish::Allowed)
     }
 
     /// Whether a message may leave this node. Asking per message, not per interest, means that a

@@ -141,7 +141,7 @@ impl Courier<'_> {
         if is_taken { Offer::Taken } else { Offer::Unable }
     }
 
-    /// Every message that reaches a client passes through here, whichever way it came.
+    /// Every published message that reaches a client passes through here, whichever way it came.
     #[inline(always)]
     pub(super) fn offer_to_client<'q>(
         &mut self,

@@ -1,6 +1,7 @@
 //! What all client sessions of a node share, and how the node reaches them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -27,6 +28,20 @@ pub(crate) struct NodeIdentity {
     pub name: String,
     pub client_port: u16,
     pub websocket_port: u16,
+}
+
+impl NodeIdentity {
+    /// The fields of INFO that clients and peers are told alike.
+    pub(crate) fn info(&self) -> Info {
+        Info {
+            server_id: self.id.clone(),
+            server_name: self.name.clone(),
+            version: PROTOCOL_VERSION.into(),
+            midge_version: Some(env!("CARGO_PKG_VERSION").into()),
+            go: "rust".into(),
+            ..Info::default()
+        }
+    }
 }
 
 /// What clients are told about where they could connect.
@@ -119,15 +134,8 @@ impl Hub {
 
     /// Asks one client to move to another node, as lame duck mode asks all.
     pub(crate) fn ask_to_leave(&self, client: &Client) {
-        let settings = self.settings.load();
-        let account = client.profile.lock().account.clone().unwrap_or_default();
-        let max_payload =
-            settings.limits(&account).max_payload.unwrap_or(settings.options.max_payload);
-        client.outbox.send(&Info {
-            ldm: true,
-            max_payload,
-            ..self.info(&settings, &self.presence(), client)
-        });
+        client.is_asked_to_leave.store(true, Relaxed);
+        client.outbox.notify();
     }
 
     fn notify_all(&self) {
@@ -141,14 +149,9 @@ impl Hub {
             false => (self.node.client_port, &presence.connect_urls),
         };
         Info {
-            server_id: self.node.id.clone(),
-            server_name: self.node.name.clone(),
-            version: PROTOCOL_VERSION.into(),
-            midge_version: Some(env!("CARGO_PKG_VERSION").into()),
             proto: 1,
-            go: "rust".into(),
             host: port.address.host.clone(),
-            port: if port.address.port == 0 { bound_port } else { port.address.port },
+            port: port.address.port_or(bound_port),
             headers: settings.options.headers,
             max_payload: settings.options.max_payload,
             client_id: Some(client.id),
@@ -160,7 +163,7 @@ impl Hub {
             cluster: presence.cluster.clone(),
             connect_urls: connect_urls.clone(),
             ldm: presence.is_lame_duck,
-            ..Info::default()
+            ..self.node.info()
         }
     }
 }

@@ -171,9 +171,12 @@ impl Session {
                 permissions,
             })
         });
+        // Or each repeated CONNECT would walk all its subscriptions under the broker's lock.
+        let permissions =
+            |rights: Option<&Arc<Rights>>| rights.map(|it| Arc::as_ptr(&it.permissions));
         if previous.is_none() {
             self.client.rights.store(rights.clone());
-        } else if rights.is_some() || earlier.is_some() {
+        } else if permissions(rights.as_ref()) != permissions(earlier) {
             let mut errors = Vec::new();
             self.hub.broker.run(|batch| {
                 batch.set_rights(&self.client, rights.clone(), |filter, queue, sid| {

@@ -8,12 +8,9 @@ use super::login::Login;
 use super::session::Session;
 use super::trace;
 use crate::auth::Publish;
-use crate::broker::{Batch, Publisher, Refusal, Wanted};
+use crate::broker::{Batch, IMPORTED_REPLY, Publisher, RESERVED_QUEUE, Refusal, Wanted};
 use crate::config::Mapped;
 use crate::transport::{CloseReason, Consumed, Traffic, Unflushed};
-
-/// The queue name that servers keep for themselves.
-const RESERVED_QUEUE: &[u8] = b"_sys_";
 
 /// Why a batch stops before the end of its input.
 pub(super) enum Pause {
@@ -319,11 +316,11 @@ fn is_reserved_subject(subject: Subject<&[u8]>) -> bool {
 }
 
 fn is_reserved_reply(reply: Subject<&[u8]>) -> bool {
-    matches!(
-        reply.as_bytes(),
-        [b'_', b'R', b'_', b'.', ..]
-            | [b'$', b'J', b'S', b'.', _, ..]
-            | [b'$', b'G', b'R', b'.', _, ..]
-            | [b'_', b'G', b'R', b'_', b'.', _, ..]
-    )
+    reply.as_bytes().starts_with(IMPORTED_REPLY.as_bytes())
+        || matches!(
+            reply.as_bytes(),
+            [b'$', b'J', b'S', b'.', _, ..]
+                | [b'$', b'G', b'R', b'.', _, ..]
+                | [b'_', b'G', b'R', b'_', b'.', _, ..]
+        )
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use futures::FutureExt;
@@ -38,6 +38,7 @@ pub(super) struct Session {
     pub has_changed_interest: bool,
     /// Clients fail if anything comes before their first PONG.
     pub has_had_pong: bool,
+    pub is_asked_to_leave: bool,
     pub has_been_refused: AtomicBool,
 }
 
@@ -124,6 +125,7 @@ impl Session {
             opened_at: now,
             has_changed_interest: false,
             has_had_pong: false,
+            is_asked_to_leave: false,
             has_been_refused: AtomicBool::new(false),
         };
         session.apply_limits();
@@ -214,6 +216,7 @@ impl Session {
     async fn catch_up(&mut self, connection: &mut Connection) -> Result<(), CloseReason> {
         let told = self.info();
         self.presence = self.hub.presence();
+        self.is_asked_to_leave = self.client.is_asked_to_leave.load(Relaxed);
         let settings = self.hub.settings.load_full();
         if !Arc::ptr_eq(&settings, &self.settings) {
             // The reload counts as applied once the old settings are dropped.
@@ -233,7 +236,8 @@ impl Session {
 
     pub(super) fn info(&self) -> Info {
         let info = self.hub.info(&self.settings, &self.presence, &self.client);
-        Info { max_payload: self.parser.limits.max_payload, ..info }
+        let ldm = info.ldm || self.is_asked_to_leave;
+        Info { max_payload: self.parser.limits.max_payload, ldm, ..info }
     }
 
     /// Sends a fatal error, and returns the reason to close with.
@@ -249,6 +253,8 @@ impl Session {
         client.outbox.close(reason);
         let ending = client.outbox.ending().unwrap_or(Ending { reason, discarded: 0 });
         let subscriptions = hub.broker.unsubscribe_all(client.id).await;
+        // Monitoring remembers the client, which must not keep its response grants alive.
+        client.rights.store(None);
         unlist(&hub, &client, ending, subscriptions);
         connection.close(ending.reason, patience).await;
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::auth::{Authenticator, Listener};
+use crate::auth::{Authenticator, Entrance};
 use crate::config::{AccountLimits, Address, Options};
 use crate::transport::{Endpoint, OutputLimits, TlsError};
 
@@ -33,14 +33,14 @@ impl Settings {
     pub(crate) fn new(options: Arc<Options>) -> Result<Self, TlsError> {
         let standard = Port {
             endpoint: Endpoint::client(&options)?,
-            authenticator: Authenticator::new(&options, Listener::Standard),
+            authenticator: Authenticator::new(&options, Entrance::Standard),
             address: options.client_advertise.clone().unwrap_or_else(|| options.listen()),
             ping_interval: options.ping_interval,
         };
         let websocket = options.websocket.as_ref().map(|websocket| {
             Endpoint::websocket(&options, websocket).map(|endpoint| Port {
                 endpoint,
-                authenticator: Authenticator::new(&options, Listener::WebSocket),
+                authenticator: Authenticator::new(&options, Entrance::WebSocket),
                 address: websocket.advertise.as_ref().unwrap_or(&websocket.listen).clone(),
                 ping_interval: websocket.ping_interval.unwrap_or(options.ping_interval),
             })

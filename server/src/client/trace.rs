@@ -5,6 +5,7 @@ use tracing::trace;
 
 use crate::broker::Client;
 use crate::config::Logging;
+use crate::transport::first_line;
 
 #[cold]
 pub(super) fn inbound(client: &Client, op: &ClientOp<'_>, logging: &Logging) {
@@ -16,8 +17,7 @@ pub(super) fn inbound(client: &Client, op: &ClientOp<'_>, logging: &Logging) {
     }
     let mut head = Vec::new();
     op.encode_head(&mut head);
-    let line = head.split(|&byte| byte == b'\r').next().unwrap_or_default();
-    trace!("{client} - <<- [{}]", Escaped(line));
+    trace!("{client} - <<- [{}]", first_line(&head));
     if let ClientOp::Pub(message) = op {
         let payload = if logging.trace_headers { &[] } else { message.payload };
         let mut shown = [message.headers.unwrap_or_default(), payload].concat();

@@ -16,9 +16,9 @@ use tokio_util::task::TaskTracker;
 
 use super::membership::{Dial, Event};
 use super::mesh::{Errand, Mesh};
-use super::peer::Endpoint;
 use super::session::Session;
 use crate::auth::is_route_authorized;
+use crate::config::Address;
 use crate::transport::{
     self, CloseReason, Connection, Established, HandshakeError, Listener, Offload, Pace, Workers,
 };
@@ -71,7 +71,7 @@ impl Driver {
         }
     }
 
-    async fn resolve(self, endpoint: Endpoint) {
+    async fn resolve(self, endpoint: Address) {
         let addresses = match lookup_host((endpoint.host.as_str(), endpoint.port)).await {
             Ok(addresses) => addresses.collect(),
             Err(error) => {
@@ -170,6 +170,10 @@ impl Driver {
             while session.is_busy() {
                 session.wake(Instant::now());
                 tokio::task::yield_now().await;
+            }
+            // After a write error the connection would still be read, and its timer fire for ever.
+            if let Some(reason) = session.hangup_reason() {
+                return reason;
             }
             match connection.next(session.deadline()).await {
                 transport::Event::Input(input) => {

@@ -16,18 +16,19 @@ use tokio::sync::{mpsc, watch};
 use super::complaints::Complaints;
 use super::link::Link;
 use super::membership::{Action, ClusterName, Dial, Event, LinkId, Membership};
-use super::peer::{ClientUrls, Endpoint, ServerId};
+use super::peer::{ClientUrls, ServerId};
 use super::profile::{Profile, Settings};
 use super::view::{RouteTotals, RouteView};
 use crate::auth::Permissions;
 use crate::broker::Broker;
+use crate::config::Address;
 use crate::transport::{CloseReason, Outbox};
 
 /// Work that needs I/O.
 #[derive(Debug)]
 pub enum Errand {
     /// Answer with [`Event::Resolved`].
-    Resolve(Endpoint),
+    Resolve(Address),
     /// Run a session on the connection, and answer with [`Event::DialEnded`].
     Dial(Dial),
     /// Send [`Event::Tick`] at this time, instead of at the one given before.

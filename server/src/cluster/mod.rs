@@ -7,7 +7,8 @@
 //! | `session`, `mesh` | Apply those to one connection, and to all of them |
 //! | `driver` | Owns the sockets and the clock |
 //!
-//! Only the driver does I/O, so the simulation runs everything else as it is.
+//! The others reach a socket only through a link's outbox, which never blocks. So the simulation
+//! runs them as they are.
 
 mod complaints;
 mod dialect;

@@ -58,48 +58,19 @@ impl Repertoire {
     }
 }
 
-/// A route listener's host and port. The host may be a name for several addresses.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Endpoint {
-    /// Without brackets, if it is an IPv6 address.
-    pub host: String,
-    pub port: u16,
+/// Where the `ip` field of an INFO says to dial.
+pub fn advertised_in(info: &Info) -> Option<Address> {
+    let url = Url::parse(info.ip.as_deref()?).ok()?;
+    let host = match url.host()? {
+        Host::Ipv6(address) => address.to_string(),
+        other => other.to_string(),
+    };
+    Some(Address::new(host, url.port()?))
 }
 
-impl Endpoint {
-    /// Where the `ip` field of an INFO says to dial.
-    pub fn advertised_in(info: &Info) -> Option<Self> {
-        let url = Url::parse(info.ip.as_deref()?).ok()?;
-        let host = match url.host()? {
-            Host::Ipv6(address) => address.to_string(),
-            other => other.to_string(),
-        };
-        Some(Self { host, port: url.port()? })
-    }
-
-    /// The form that the `ip` field takes.
-    pub fn to_url(&self) -> String {
-        format!("nats-route://{self}/")
-    }
-}
-
-impl From<SocketAddr> for Endpoint {
-    fn from(address: SocketAddr) -> Self {
-        Self { host: address.ip().to_canonical().to_string(), port: address.port() }
-    }
-}
-
-impl From<&Address> for Endpoint {
-    fn from(address: &Address) -> Self {
-        Self { host: address.host.clone(), port: address.port }
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
-    }
+/// The form that the `ip` field takes.
+pub fn route_url(address: &Address) -> String {
+    format!("nats-route://{address}/")
 }
 
 /// The `host:port` of client listeners.
@@ -123,7 +94,7 @@ pub struct Peer {
     pub takes_headers: bool,
     pub wants_login: bool,
     /// Where others can dial it.
-    pub endpoint: Endpoint,
+    pub endpoint: Address,
     pub urls: ClientUrls,
     /// The JSON of the INFO that tells other nodes of it.
     pub introduction: Vec<u8>,
@@ -132,12 +103,12 @@ pub struct Peer {
 impl Peer {
     /// `source` is the far address of the connection that brought `info`.
     pub fn new(info: &Info, source: IpAddr) -> Self {
-        let endpoint = Endpoint::advertised_in(info)
-            .unwrap_or_else(|| SocketAddr::new(source, info.port).into());
+        let endpoint =
+            advertised_in(info).unwrap_or_else(|| SocketAddr::new(source, info.port).into());
         let name = if info.server_name.is_empty() { &info.server_id } else { &info.server_name };
         // nats-server checks the cluster name in gossip too, and hangs up on the messenger.
         let mut introduction = Info {
-            ip: Some(endpoint.to_url()),
+            ip: Some(route_url(&endpoint)),
             nonce: None,
             cluster: None,
             cluster_dynamic: false,

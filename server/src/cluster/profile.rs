@@ -5,8 +5,9 @@ use std::sync::Arc;
 use midge_proto::{Connect, Info, SubjectRules};
 
 use super::membership::{ClusterName, Dial, Source};
-use super::peer::{ClientUrls, DialectKind, Endpoint, Repertoire};
-use crate::config::{self, Credentials, Options, Rule, Rules};
+use super::peer::{ClientUrls, DialectKind, Repertoire, route_url};
+use crate::auth::is_hashed;
+use crate::config::{self, Address, Credentials, Options, Rule, Rules};
 use crate::transport::{OutputLimits, RouteTls, TlsError};
 
 /// What the options say about routes. A reload replaces it whole.
@@ -27,13 +28,10 @@ impl Settings {
         port: u16,
         urls: ClientUrls,
     ) -> Result<Self, TlsError> {
-        let listener = Endpoint { port, ..(&cluster.listen).into() };
-        let advertised = cluster.advertise.as_ref().map(Endpoint::from).map(|endpoint| Endpoint {
-            port: if endpoint.port == 0 { port } else { endpoint.port },
-            ..endpoint
-        });
-        let ip = advertised.as_ref().map(Endpoint::to_url);
-        let Endpoint { host, port } = advertised.unwrap_or(listener);
+        let bound = |address: &Address| Address::new(&address.host, address.port_or(port));
+        let advertised = cluster.advertise.as_ref().map(bound);
+        let ip = advertised.as_ref().map(route_url);
+        let Address { host, port } = advertised.unwrap_or_else(|| bound(&cluster.listen));
         let urls = if cluster.no_advertise { ClientUrls::default() } else { urls };
         let (proto, dialects) = match cluster.dialect {
             config::Dialect::Auto => (2, &[DialectKind::Gnatsd, DialectKind::Nats][..]),
@@ -41,11 +39,6 @@ impl Settings {
         };
         // Pooling, compression and leaf node fields are left out, so peers use none of them.
         let info = Info {
-            server_id: node.server_id.clone(),
-            server_name: node.server_name.clone(),
-            version: node.version.clone(),
-            midge_version: Some(env!("CARGO_PKG_VERSION").into()),
-            go: node.go.clone(),
             proto,
             route_dialects: dialects.iter().map(|&dialect| dialect as u8).collect(),
             host,
@@ -60,7 +53,7 @@ impl Settings {
             ws_connect_urls: urls.websocket,
             import: subject_rules(&cluster.permissions.import),
             export: subject_rules(&cluster.permissions.export),
-            ..Info::default()
+            ..node.clone()
         };
         let write_deadline = cluster.write_deadline.unwrap_or(options.write_deadline);
         let limits = OutputLimits { max_pending: options.max_pending, write_deadline };
@@ -75,8 +68,8 @@ impl Settings {
         Repertoire::of(&self.info)
     }
 
-    pub(super) fn endpoints(&self) -> Vec<Endpoint> {
-        self.cluster.routes.iter().map(|route| (&route.address).into()).collect()
+    pub(super) fn endpoints(&self) -> Vec<Address> {
+        self.cluster.routes.iter().map(|route| route.address.clone()).collect()
     }
 
     /// gnatsd has no cluster names.
@@ -102,14 +95,20 @@ impl Settings {
 
     /// A configured route presents the credentials in its URL, and any other the cluster's own.
     fn credentials_for(&self, dial: &Dial) -> Option<&Credentials> {
-        let own = self.cluster.credentials.as_ref();
         match dial.source {
-            Source::Discovered { wants_login } => own.filter(|_| wants_login),
+            Source::Discovered { wants_login } => self.own_credentials().filter(|_| wants_login),
             Source::Configured => {
                 let mut routes = self.cluster.routes.iter();
-                routes.find(|route| dial.endpoint == (&route.address).into())?.credentials.as_ref()
+                routes.find(|route| dial.endpoint == route.address)?.credentials.as_ref()
             }
         }
+    }
+
+    /// A hash cannot be presented, but a configured route has the password that it stands for.
+    fn own_credentials(&self) -> Option<&Credentials> {
+        let own = self.cluster.credentials.as_ref()?;
+        let mut in_urls = self.cluster.routes.iter().filter_map(|route| route.credentials.as_ref());
+        in_urls.find(|other| is_hashed(&own.password) && other.user == own.user).or(Some(own))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use midge_proto::{Filter, Subject};
 
-use super::{Transform, TransformError};
+use super::Transform;
 
 /// Rewrites the subjects that clients publish on.
 #[derive(Debug, Clone, PartialEq)]
@@ -36,16 +36,6 @@ pub enum Mapped {
 }
 
 impl Mapping {
-    /// Sends everything on `source` to `destination`.
-    pub fn new(source: &str, destination: &str) -> Result<Self, TransformError> {
-        let transform = Transform::new(source, destination)?;
-        let source = transform.source().clone();
-        Ok(Self {
-            source,
-            destinations: vec![Destination { transform, weight: 100, cluster: None }],
-        })
-    }
-
     /// Whether two messages on one subject may be given different ones.
     pub(crate) fn is_random(&self) -> bool {
         self.destinations.iter().any(|to| to.weight < 100 || to.transform.is_random())

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use axum::http::{HeaderName, HeaderValue};
 use rustls::RootCertStore;
 
 use super::{
@@ -22,6 +23,7 @@ impl Options {
     pub fn validate(&self) -> Result<()> {
         self.validate_limits()?;
         self.validate_listeners()?;
+        self.validate_http()?;
         self.validate_accounts()?;
         self.validate_users()
     }
@@ -107,6 +109,36 @@ impl Options {
                 key,
                 "`verify_and_map` is not supported for routes; to choose among an authority's \
                  certificates, use `pinned_certs` or `verify_cert_and_check_known_urls`",
+            )?;
+        }
+        Ok(())
+    }
+
+    fn validate_http(&self) -> Result<()> {
+        const RESERVED: [&str; 4] = ["host", "content-length", "connection", "upgrade"];
+        let path = self.monitor.as_ref().map_or("", |monitor| &monitor.base_path);
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
+        require(
+            path.is_empty()
+                || path.starts_with('/') && !path.ends_with('/') && path.chars().all(is_plain),
+            "http_base_path",
+            "expected a path of letters, digits and `/-._~`, such as `/nats`",
+        )?;
+        for (name, value) in self.websocket.iter().flat_map(|websocket| &websocket.headers) {
+            let is_free =
+                |name: &str| !RESERVED.contains(&name) && !name.starts_with("sec-websocket-");
+            require(
+                name.parse::<HeaderName>().is_ok_and(|name| is_free(name.as_str())),
+                "websocket",
+                format!(
+                    "the header `{}` is malformed, or belongs to the handshake",
+                    name.escape_debug()
+                ),
+            )?;
+            require(
+                value.parse::<HeaderValue>().is_ok(),
+                "websocket",
+                "a header's value has no control characters",
             )?;
         }
         Ok(())

@@ -60,11 +60,10 @@ impl Logger {
 
     /// Applies new settings. If their destination cannot be opened, the old one says so and stays.
     pub fn configure(&self, settings: &Logging) {
-        if **self.settings.load() != *settings {
-            self.settings.store(Arc::new(settings.clone()));
-            tracing::callsite::rebuild_interest_cache();
-            self.send(Job::Configure(Box::new(settings.clone())));
-        }
+        self.settings.store(Arc::new(settings.clone()));
+        tracing::callsite::rebuild_interest_cache();
+        // Also if nothing has changed, since the destination may not have opened last time.
+        self.send(Job::Configure(Box::new(settings.clone())));
     }
 
     /// Opens the log file by its name again, after something like logrotate has moved it.

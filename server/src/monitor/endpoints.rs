@@ -33,8 +33,7 @@ const ENDPOINTS: [(&str, Answer); 13] = [
 pub(super) fn router(observer: Arc<Observer>) -> Router {
     let options = observer.options();
     let base = options.monitor.as_ref().map_or("", |monitor| &monitor.base_path);
-    // To the router, braces would start a parameter.
-    let route = |path| format!("{base}{path}").replace('{', "{{").replace('}', "}}");
+    let route = |path| format!("{base}{path}");
     let (mut router, unread) = (Router::new().without_v07_checks(), Unread::new());
     for (path, answer) in ENDPOINTS {
         let (observer, unread) = (observer.clone(), unread.clone());

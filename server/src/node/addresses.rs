@@ -24,13 +24,11 @@ pub(super) fn connect_urls(
     advertise: Option<&Address>,
     bound: SocketAddr,
 ) -> Vec<String> {
-    let url = |host: String, port| {
-        Address::new(host, if port == 0 { bound.port() } else { port }).to_string()
-    };
-    if let Some(Address { host, port }) = advertise {
-        return vec![url(host.clone(), *port)];
+    let url = |host: &str, port| Address::new(host, port).to_string();
+    if let Some(advertised) = advertise {
+        return vec![url(&advertised.host, advertised.port_or(bound.port()))];
     } else if !bound.ip().is_unspecified() {
-        return vec![url(host.into(), 0)];
+        return vec![url(host, bound.port())];
     }
     let is_reachable = |ip: &IpAddr| match ip {
         IpAddr::V4(ip) => !ip.is_loopback() && !ip.is_link_local(),
@@ -41,6 +39,6 @@ pub(super) fn connect_urls(
         .iter()
         .map(|it| it.ip())
         .filter(is_reachable)
-        .map(|ip| url(ip.to_string(), 0))
+        .map(|ip| url(&ip.to_string(), bound.port()))
         .collect()
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -12,10 +12,11 @@ use tracing::{error, info};
 
 use super::oversight::Oversight;
 use super::peering::{self, Peering};
-use super::{Addresses, Load, ReloadError, startup};
+use super::{Addresses, Load, ReloadError};
 use crate::client::{Hub, Settings};
 use crate::config::Options;
 use crate::monitor::Security;
+use crate::system::ReloadRequest;
 use crate::transport::{CloseReason, Workers};
 
 /// The longest pause between two clients that lame duck mode closes.
@@ -48,6 +49,15 @@ impl Core {
         outcome
     }
 
+    pub(super) async fn serve_reloads(
+        self: Arc<Self>,
+        mut requests: mpsc::Receiver<ReloadRequest>,
+    ) {
+        while let Some(asker) = requests.recv().await {
+            _ = asker.send(self.reload().await.map_err(|error| error.to_string()));
+        }
+    }
+
     async fn try_reload(&self) -> Result<(), ReloadError> {
         let load = self.load.lock().await;
         let options = Arc::new(load.as_ref().ok_or(ReloadError::NoSource)?()?);
@@ -58,7 +68,6 @@ impl Core {
         let security = Security::new(&options)?;
 
         // Nothing below can fail.
-        self.hub.broker.budget().set_limit(startup::max_total_pending(&options));
         self.hub.broker.configure(&options);
         if let Some((peering, settings)) = self.peering.as_ref().zip(route_settings) {
             peering.reload(settings);
@@ -82,6 +91,12 @@ impl Core {
             acceptor.abort();
             _ = acceptor.await;
         }
+        if self.lame_duck.is_cancelled() {
+            match &self.peering {
+                Some(peering) => peering.enter_lame_duck(),
+                None => self.hub.update_presence(|presence| presence.is_lame_duck = true),
+            }
+        }
         tokio::select! {
             biased;
             () = self.shutdown.cancelled() => {}
@@ -101,10 +116,6 @@ impl Core {
 
     async fn send_clients_away(&self) {
         let options = self.options.borrow().clone();
-        match &self.peering {
-            Some(peering) => peering.enter_lame_duck(),
-            None => self.hub.update_presence(|presence| presence.is_lame_duck = true),
-        }
         sleep(options.lame_duck_grace_period).await;
 
         info!("Closing existing clients");

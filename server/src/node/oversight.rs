@@ -6,7 +6,6 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tracing::info;
 
-use super::lifecycle::Core;
 use crate::config::{Address, Options};
 use crate::monitor::{Monitor, Security};
 use crate::snapshot::Observer;
@@ -23,7 +22,7 @@ pub(super) struct Oversight {
 }
 
 impl Oversight {
-    /// Also returns the system account's requests for [`serve_reloads`].
+    /// Also returns the system account's requests for a reload.
     pub(super) fn start(
         observer: Observer,
         listener: Option<Listener>,
@@ -60,11 +59,5 @@ impl Oversight {
     pub(super) fn announce_shutdown(&self) {
         self.observer.note_leaving();
         self.system.as_deref().map(System::announce_shutdown);
-    }
-}
-
-pub(super) async fn serve_reloads(core: Arc<Core>, mut requests: mpsc::Receiver<ReloadRequest>) {
-    while let Some(asker) = requests.recv().await {
-        _ = asker.send(core.reload().await.map_err(|error| error.to_string()));
     }
 }

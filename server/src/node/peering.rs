@@ -3,12 +3,11 @@
 
 use std::sync::Arc;
 
-use midge_proto::Info;
 use parking_lot::Mutex;
 
 use super::Addresses;
 use super::addresses::connect_urls;
-use crate::client::{Hub, PROTOCOL_VERSION};
+use crate::client::Hub;
 use crate::cluster::{ClientUrls, Cluster, Settings};
 use crate::config::Options;
 use crate::transport::TlsError;
@@ -36,14 +35,7 @@ pub(super) fn settings(
             .map(|(it, bound)| connect_urls(&it.listen.host, it.advertise.as_ref(), bound))
             .unwrap_or_default(),
     };
-    let node = Info {
-        server_id: hub.node.id.clone(),
-        server_name: hub.node.name.clone(),
-        version: PROTOCOL_VERSION.into(),
-        go: "rust".into(),
-        ..Info::default()
-    };
-    Settings::new(options, cluster, &node, bound.port(), urls).map(Some)
+    Settings::new(options, cluster, &hub.node.info(), bound.port(), urls).map(Some)
 }
 
 impl Peering {

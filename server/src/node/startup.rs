@@ -9,10 +9,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::lifecycle::Core;
-use super::oversight::{self, Oversight};
+use super::oversight::Oversight;
 use super::peering::{self, Peering};
 use super::{Addresses, Load, housekeeping};
-use crate::auth::Listener as Kind;
+use crate::auth::Entrance;
 use crate::broker::Broker;
 use crate::client::{self, Hub, NodeIdentity, PROTOCOL_VERSION, Settings};
 use crate::cluster::Cluster;
@@ -112,7 +112,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         info!("Listening for websocket clients on {scheme}://{address}");
         acceptors.push(workers.first().spawn(accept(
             listener,
-            Kind::WebSocket,
+            Entrance::WebSocket,
             hub.clone(),
             workers.clone(),
         )));
@@ -123,7 +123,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     );
     acceptors.push(workers.first().spawn(accept(
         clients,
-        Kind::Standard,
+        Entrance::Standard,
         hub.clone(),
         workers.clone(),
     )));
@@ -142,7 +142,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         control,
     });
     core.control.spawn(housekeeping::run(hub));
-    core.control.spawn(oversight::serve_reloads(core.clone(), reloads));
+    core.control.spawn(core.clone().serve_reloads(reloads));
     core.control.spawn(core.clone().supervise(acceptors));
     stop_on_failure.disarm();
     info!("Server is ready");
@@ -167,7 +167,7 @@ fn port_of(address: Option<SocketAddr>) -> u16 {
     address.map_or(0, |address| address.port())
 }
 
-pub(super) fn max_total_pending(options: &Options) -> usize {
+fn max_total_pending(options: &Options) -> usize {
     options.max_total_pending.unwrap_or_else(|| transport::usable_memory() / 4)
 }
 
@@ -176,12 +176,12 @@ fn new_server_id() -> String {
     nkeys::KeyPair::new_server().public_key()
 }
 
-async fn accept(mut listener: Listener, kind: Kind, hub: Arc<Hub>, workers: Workers) {
+async fn accept(mut listener: Listener, entrance: Entrance, hub: Arc<Hub>, workers: Workers) {
     loop {
         let (socket, address) = listener.accept().await;
         let hub = hub.clone();
         workers.serve(socket, move |socket| {
-            client::serve(hub, socket, address, kind == Kind::WebSocket)
+            client::serve(hub, socket, address, entrance == Entrance::WebSocket)
         });
     }
 }

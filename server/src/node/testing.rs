@@ -15,7 +15,7 @@ use tokio_util::io::StreamReader;
 use super::{Addresses, startup};
 use crate::client::{self, Settings};
 use crate::config::Options;
-use crate::transport::{CloseReason, Established, Offload, Stream, Writer};
+use crate::transport::{CloseReason, Established, Offload, Reader, Stream, Writer};
 
 thread_local! {
     static RUNTIME: Runtime = Builder::new_current_thread().enable_time().build().expect("a runtime");
@@ -62,6 +62,11 @@ pub fn converse(chunks: &[&[u8]]) -> Vec<u8> {
 
 #[derive(Clone, Default)]
 struct Recorder(Arc<Mutex<Vec<u8>>>);
+
+impl<S: futures::Stream<Item = io::Result<Bytes>> + Send + Unpin> Reader
+    for StreamReader<S, Bytes>
+{
+}
 
 impl Writer for Recorder {}
 

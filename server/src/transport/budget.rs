@@ -1,6 +1,6 @@
 //! `max_total_pending`: the memory that all backlogs and half-received messages may hold together.
 //!
-//! Bytes that go straight out are never charged, so healthy traffic does not touch the total.
+//! Bytes that go straight out are not charged, unless a payload is large enough to pin its buffer.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::{CloseReason, Outbox};
 
 pub(crate) struct Budget {
-    limit: AtomicUsize,
+    limit: usize,
     used: AtomicUsize,
     peak: AtomicUsize,
     /// The outboxes with a charge, by slot.
@@ -25,15 +25,11 @@ pub(crate) struct Budget {
 impl Budget {
     pub(crate) fn new(limit: usize) -> Arc<Self> {
         let (used, peak, holders, enforcing, pacings) = Default::default();
-        Arc::new(Self { limit: limit.into(), used, peak, holders, enforcing, pacings })
+        Arc::new(Self { limit, used, peak, holders, enforcing, pacings })
     }
 
     pub(crate) fn limit(&self) -> usize {
-        self.limit.load(Relaxed)
-    }
-
-    pub(crate) fn set_limit(&self, limit: usize) {
-        self.limit.store(limit, Relaxed);
+        self.limit
     }
 
     pub(crate) fn used(&self) -> usize {

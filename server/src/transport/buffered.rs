@@ -12,6 +12,7 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use super::Reader;
 use super::dialogue::{self, Eager};
 
 const READ_SIZE: usize = 64 * 1024;
@@ -109,6 +110,12 @@ pub(super) struct Gather<R> {
 impl<R> Gather<R> {
     pub fn new(reader: R) -> Self {
         Self { reader, failure: None }
+    }
+}
+
+impl<R: Reader> Reader for Gather<R> {
+    fn held(&self) -> usize {
+        self.reader.held()
     }
 }
 

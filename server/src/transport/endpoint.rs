@@ -4,59 +4,20 @@
 //! limits of time and size. The session that follows cannot tell the difference.
 
 use std::io;
-use std::sync::Arc;
 
 use socket2::SockRef;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::established::{Established, HandshakeError};
 use super::offload::Offload;
-use super::stream::Stream;
-use super::tls::{self, Acceptor, TlsDetails, TlsError};
-use super::websocket::{Cookies, Probation, Refusal, WebSocketPort};
+use super::tls::{self, Acceptor, TlsError};
+use super::websocket::WebSocketPort;
 use crate::config::{self, HandshakeFirst, Options};
 
 /// The first byte of every TLS handshake.
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
-
-/// A connection that is ready to carry the NATS protocol.
-pub(crate) struct Established {
-    pub stream: Stream,
-    pub tls: Option<Arc<TlsDetails>>,
-    /// Credentials that came with a WebSocket upgrade.
-    pub cookies: Option<Box<Cookies>>,
-    /// To be ended once the client has authenticated.
-    pub probation: Option<Probation>,
-}
-
-impl Established {
-    /// Bare TCP.
-    pub fn plain(socket: TcpStream) -> Self {
-        Self { stream: Stream::plain(socket), tls: None, cookies: None, probation: None }
-    }
-}
-
-/// Why a connection ended before it could carry the protocol. The peer gets no `-ERR`.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum HandshakeError {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("TLS handshake error: {0}")]
-    Tls(io::Error),
-    #[error("TLS handshake timeout")]
-    TlsTimeout,
-    #[error("TLS handshake refused: more than connection_rate_limit in one second")]
-    RateLimited,
-    #[error("TLS handshake error: the certificate's key is not in pinned_certs")]
-    NotPinned,
-    #[error("TLS handshake error: the certificate names no host of the configured routes")]
-    UnknownHost,
-    #[error("websocket handshake error: {0}")]
-    Refused(#[from] Refusal),
-    #[error("websocket handshake timeout")]
-    UpgradeTimeout,
-}
 
 /// How connections to one client-facing port begin.
 pub(crate) struct Endpoint(Kind);

@@ -9,8 +9,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use tokio::io::AsyncRead;
 use tokio_util::io::poll_read_buf;
+
+use super::Reader;
 
 /// Large messages move about 1.5 times as fast as with a quarter of this.
 const BUFFER_SIZE: usize = 1 << 20;
@@ -34,7 +35,7 @@ pub(crate) enum Consumed {
 }
 
 pub(super) struct Inbox {
-    reader: Box<dyn AsyncRead + Send + Unpin>,
+    reader: Box<dyn Reader>,
     /// Input that a session stopped short of.
     unread: Bytes,
     /// The start of a frame, and that frame's length if known.
@@ -45,7 +46,7 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub(super) fn new(reader: Box<dyn AsyncRead + Send + Unpin>) -> Self {
+    pub(super) fn new(reader: Box<dyn Reader>) -> Self {
         Self {
             reader,
             unread: Bytes::new(),
@@ -57,7 +58,7 @@ impl Inbox {
 
     /// Memory held for input that has not been acted on.
     pub(super) fn held(&self) -> usize {
-        self.partial.capacity() + self.unread.len()
+        self.partial.capacity() + self.unread.len() + self.reader.held()
     }
 
     /// The next input, starting at a frame boundary; `None` at the end of the stream.

@@ -159,6 +159,13 @@ impl Outbox {
         state.pending() + state.held_input
     }
 
+    /// Whether it is draining, with little more pending than paced publishers leave.
+    pub(crate) fn has_room(&self) -> bool {
+        let state = self.state.lock();
+        self.condition() <= Condition::Behind
+            && state.pending() <= state.limits.high_water() / 4 * 5
+    }
+
     pub(super) fn could_hold(&self, bytes: usize) -> bool {
         bytes <= self.state.lock().limits.max_pending
     }

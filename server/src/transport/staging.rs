@@ -293,7 +293,7 @@ impl Output<'_> {
                 .recorded
                 .push(Recorded { stage: self.stage, frame: start..start + frame.len() });
         } else if self.common.is_tracing {
-            trace(frame);
+            tracing::trace!("->> [{}]", first_line(frame));
         }
     }
 
@@ -326,8 +326,8 @@ impl Output<'_> {
     }
 }
 
+/// A frame's control line, as a trace shows it.
 #[cold]
-fn trace(frame: &[u8]) {
-    let line = frame.split(|&byte| byte == b'\r').next().unwrap_or_default();
-    tracing::trace!("->> [{}]", Escaped(line));
+pub(crate) fn first_line(frame: &[u8]) -> Escaped<'_> {
+    Escaped(frame.split(|&byte| byte == b'\r').next().unwrap_or_default())
 }

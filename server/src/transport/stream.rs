@@ -2,13 +2,13 @@
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedWriteHalf;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::dialogue::Eager;
 
 /// The reader stays with the connection's task; the writer is used by any thread.
 pub(crate) struct Stream {
-    pub reader: Box<dyn AsyncRead + Send + Unpin>,
+    pub reader: Box<dyn Reader>,
     pub writer: Box<dyn Writer>,
 }
 
@@ -19,6 +19,16 @@ impl Stream {
         Self { reader: Box::new(Eager(reader)), writer: Box::new(writer) }
     }
 }
+
+/// The receiving half of a [`Stream`].
+pub(crate) trait Reader: AsyncRead + Send + Unpin {
+    /// Input that it has taken from the socket and not passed on, if that can be much.
+    fn held(&self) -> usize {
+        0
+    }
+}
+
+impl Reader for Eager<OwnedReadHalf> {}
 
 /// The sending half of a [`Stream`].
 pub(crate) trait Writer: AsyncWrite + Send + Unpin {

@@ -113,7 +113,18 @@ fn a_check_exits_with_its_verdict() {
 
 #[test]
 fn environment_variables_are_values_where_they_can_be_and_else_strings() {
-    for secret in ["007", "two words", "a,b;c", "it's", "\"open", "back\\slash"] {
+    for secret in [
+        "007",
+        "two words",
+        "a,b;c",
+        "it's",
+        "\"open",
+        "back\\slash",
+        "abc;",
+        "abc #9",
+        "a\\tb",
+        "[abc",
+    ] {
         let environment =
             [("SECRET", secret), ("LIMIT", "$SIZE"), ("SIZE", "2KB"), ("TAGS", "[a, b]")];
         let config = "authorization { token: $SECRET }\nmax_payload: $LIMIT\nserver_tags: $TAGS";
@@ -232,5 +243,17 @@ fn a_log_pipe_that_is_full_or_closed_stalls_neither_clients_nor_the_exit() {
         client.flush();
         server.signal(Signal::TERM);
         assert_eq!(server.exit_code(), Some(0));
+    }
+}
+
+#[test]
+fn a_users_password_may_not_come_from_an_empty_variable() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("conf");
+    for login in ["user: ann, password: $PW", "users: [{ user: ann, password: $PW }]"] {
+        fs::write(&path, format!("authorization {{ {login} }}")).unwrap();
+        let output =
+            Command::new(BINARY).args(["-t", "-c"]).arg(&path).env("PW", "").output().unwrap();
+        assert!(!output.status.success() && text(&output.stderr).contains("is empty"), "{login}");
     }
 }

@@ -326,3 +326,29 @@ fn a_user_comes_through_its_allowed_listeners_only() {
         );
     }
 }
+
+#[test]
+fn half_received_messages_count_towards_the_total_budget() {
+    let node = web("", "max_total_pending: 4MB, max_pending: 4MB");
+    let mut senders: Vec<_> = (0..4).map(|_| browser(&node, "")).collect();
+    for sender in &mut senders {
+        let start = [header(FINAL | BINARY, 3_000_000), vec![0; 2_000_000]].concat();
+        _ = sender.stream.socket.write_all(&start);
+        sender.stream.socket.set_nonblocking(true).unwrap();
+    }
+    let is_cut = |wire: &&Wire<Frames<TcpStream>>| match wire.stream.socket.peek(&mut [0]) {
+        Ok(count) => count == 0,
+        Err(error) => error.kind() != io::ErrorKind::WouldBlock,
+    };
+    crate::fixture::eventually("some senders are cut", || senders.iter().find(is_cut).map(drop));
+}
+
+#[test]
+fn a_user_that_a_certificate_identifies_cannot_come_by_name_alone() {
+    let authority = Authority::new();
+    let tls = authority.block("verify_and_map: true");
+    let users = "authorization { users: [{ user: shop }, { user: web, password: pw }] }";
+    let node = web("", &format!("{tls}\n{users}"));
+    assert!(!admits(&node, REQUEST, r#""user": "shop""#));
+    assert!(admits(&node, REQUEST, &login("web")));
+}

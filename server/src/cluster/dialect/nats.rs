@@ -13,12 +13,13 @@ use midge_proto::{Groups, Message, ParseError, RouteOp, Word};
 use smallvec::SmallVec;
 
 use super::{LineLimit, address_len};
-use crate::broker::{Arrival, Batch, Change, ChangeKind, Crossing, Dialect, Relay, RouteId};
+use crate::broker::{
+    Arrival, Batch, Change, ChangeKind, Crossing, Dialect, RESERVED_QUEUE, Relay, RouteId,
+};
 use crate::cluster::peer::Peer;
 use crate::transport::Output;
 
-/// No client may use this queue name.
-const HOP_MARK: &[u8] = b"_sys_";
+const HOP_MARK: &[u8] = RESERVED_QUEUE;
 
 static HOP_MARK_WORD: LazyLock<Word<&[u8]>> =
     LazyLock::new(|| Word::parse(HOP_MARK).expect("it has no blanks"));

@@ -12,7 +12,8 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 
 use super::{Action, Dial, Rumour, Source};
-use crate::cluster::peer::{Endpoint, ServerId};
+use crate::cluster::peer::ServerId;
+use crate::config::Address;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const MAX_RETRY_CONFIGURED: Duration = Duration::from_secs(1);
@@ -35,9 +36,9 @@ pub trait IsPresent: Fn(&ServerId) -> bool {}
 impl<F: Fn(&ServerId) -> bool> IsPresent for F {}
 
 pub struct AddressBook {
-    entries: BTreeMap<Endpoint, Entry>,
+    entries: BTreeMap<Address, Entry>,
     /// Shared by all entries, so that two names for one address lead to one dial.
-    addresses: BTreeMap<SocketAddr, Address>,
+    addresses: BTreeMap<SocketAddr, AddressRecord>,
     jitter: SmallRng,
 }
 
@@ -69,7 +70,7 @@ enum Round {
 }
 
 #[derive(Default)]
-struct Address {
+struct AddressRecord {
     /// A dial, or the connection that came of it, is under way.
     is_busy: bool,
     /// Who answered the latest dial.
@@ -82,7 +83,7 @@ impl AddressBook {
     }
 
     /// Replaces the configured endpoints.
-    pub fn configure(&mut self, now: Instant, endpoints: &[Endpoint]) {
+    pub fn configure(&mut self, now: Instant, endpoints: &[Address]) {
         self.entries
             .retain(|endpoint, entry| entry.discovery.is_some() || endpoints.contains(endpoint));
         for endpoint in endpoints {
@@ -133,7 +134,7 @@ impl AddressBook {
     pub fn resolved(
         &mut self,
         now: Instant,
-        endpoint: &Endpoint,
+        endpoint: &Address,
         addresses: Vec<SocketAddr>,
         is_present: impl IsPresent,
         actions: &mut Vec<Action>,
@@ -152,7 +153,7 @@ impl AddressBook {
         for &address in &entry.addresses {
             let state = self.addresses.entry(address).or_default();
             if !state.is_busy && !state.occupant.as_ref().is_some_and(&is_present) {
-                *state = Address { is_busy: true, occupant: None };
+                *state = AddressRecord { is_busy: true, occupant: None };
                 let (endpoint, source) = (endpoint.clone(), entry.source());
                 actions.push(Action::Dial(Dial { endpoint, address, source }));
             }
@@ -218,7 +219,7 @@ impl AddressBook {
     /// Whether every endpoint has had a first try, and all nodes that answered are connected.
     pub fn has_reached_all(&self, is_present: impl IsPresent) -> bool {
         let is_settled =
-            |state: &Address| state.occupant.as_ref().map_or(!state.is_busy, &is_present);
+            |state: &AddressRecord| state.occupant.as_ref().map_or(!state.is_busy, &is_present);
         self.entries.values().all(|entry| entry.was_resolved || entry.round == Round::Needless)
             && self.addresses.values().all(is_settled)
     }
@@ -236,7 +237,7 @@ impl AddressBook {
         self.entries.values().filter_map(Entry::due_at).min()
     }
 
-    fn configured(&self) -> impl Iterator<Item = (&Endpoint, &Entry)> {
+    fn configured(&self) -> impl Iterator<Item = (&Address, &Entry)> {
         self.entries.iter().filter(|(_, entry)| entry.discovery.is_none())
     }
 
@@ -267,7 +268,7 @@ impl Entry {
         }
     }
 
-    fn leads_to(&self, node: &ServerId, addresses: &BTreeMap<SocketAddr, Address>) -> bool {
+    fn leads_to(&self, node: &ServerId, addresses: &BTreeMap<SocketAddr, AddressRecord>) -> bool {
         let occupant = |address| addresses.get(address)?.occupant.as_ref();
         self.discovery.as_ref().is_some_and(|discovery| discovery.node == *node)
             || self.addresses.iter().any(|address| occupant(address) == Some(node))

@@ -7,7 +7,8 @@ use midge_proto::Info;
 
 use super::ClusterName;
 use crate::cluster::hangup::Hangup;
-use crate::cluster::peer::{ClientUrls, Endpoint, Peer, ServerId};
+use crate::cluster::peer::{self, ClientUrls, Peer, ServerId};
+use crate::config::Address;
 
 /// One connection between two nodes. Later connections have greater numbers.
 pub type LinkId = u64;
@@ -16,11 +17,11 @@ pub type LinkId = u64;
 #[derive(Debug, Clone)]
 pub enum Event {
     /// The configured routes, at start and after each reload.
-    Configured(Vec<Endpoint>),
+    Configured(Vec<Address>),
     /// The time that [`Membership::next_tick`](super::Membership::next_tick) gave has come.
     Tick,
     /// The answer to [`Action::Resolve`]; no addresses if the look-up failed.
-    Resolved { endpoint: Endpoint, addresses: Vec<SocketAddr> },
+    Resolved { endpoint: Address, addresses: Vec<SocketAddr> },
     /// The answer to [`Action::Dial`], once the attempt has failed or its connection has ended.
     DialEnded { address: SocketAddr, was_refused: bool },
     /// A CONNECT or an INFO gave the name of its sender's cluster.
@@ -45,7 +46,7 @@ pub enum Event {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
     /// Look up the addresses of a host.
-    Resolve(Endpoint),
+    Resolve(Address),
     /// Connect, and run a session on the connection.
     Dial(Dial),
     /// Make this link the route to its peer: start sending interest and messages.
@@ -66,17 +67,17 @@ pub enum Action {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rumour {
     pub id: ServerId,
-    pub endpoint: Endpoint,
+    pub endpoint: Address,
     pub wants_login: bool,
 }
 
 impl Rumour {
     /// Reads a forwarded INFO.
     pub fn from_info(info: &Info) -> Self {
-        let listener = || Endpoint { host: info.host.clone(), port: info.port };
+        let listener = || Address { host: info.host.clone(), port: info.port };
         Self {
             id: info.server_id.as_str().into(),
-            endpoint: Endpoint::advertised_in(info).unwrap_or_else(listener),
+            endpoint: peer::advertised_in(info).unwrap_or_else(listener),
             wants_login: info.auth_required,
         }
     }
@@ -85,7 +86,7 @@ impl Rumour {
 /// One attempt to connect.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Dial {
-    pub endpoint: Endpoint,
+    pub endpoint: Address,
     /// One of the endpoint's addresses.
     pub address: SocketAddr,
     pub source: Source,

@@ -22,7 +22,8 @@ use self::book::AddressBook;
 pub use self::event::{Action, Dial, Event, LinkId, Rumour, Source};
 pub use self::name::ClusterName;
 use super::hangup::Hangup;
-use super::peer::{ClientUrls, Endpoint, Peer, ServerId};
+use super::peer::{ClientUrls, Peer, ServerId};
+use crate::config::Address;
 
 /// The longest that a starting node keeps its first clients waiting.
 const STARTUP_HOLD: Duration = Duration::from_secs(1);
@@ -43,9 +44,9 @@ pub struct Membership {
     name: ClusterName,
     book: AddressBook,
     /// The admitted links: at most one per peer.
-    routes: BTreeMap<LinkId, Link>,
+    routes: BTreeMap<LinkId, LinkRecord>,
     /// Links to peers that do the choosing and have not chosen yet.
-    offers: BTreeMap<LinkId, Link>,
+    offers: BTreeMap<LinkId, LinkRecord>,
     advertised: ClientUrls,
     hold_clients_until: Option<Instant>,
     remind_at: Instant,
@@ -54,7 +55,7 @@ pub struct Membership {
     actions: Vec<Action>,
 }
 
-struct Link {
+struct LinkRecord {
     peer: Arc<Peer>,
     dial: Option<Dial>,
     since: Instant,
@@ -129,10 +130,10 @@ impl Membership {
         self.book.is_configured(peer)
     }
 
-    fn configure(&mut self, now: Instant, endpoints: &[Endpoint]) {
+    fn configure(&mut self, now: Instant, endpoints: &[Address]) {
         self.book.configure(now, endpoints);
         let is_disowned =
-            |link: &Link| link.dial.as_ref().is_some_and(|d| self.book.has_disowned(d));
+            |link: &LinkRecord| link.dial.as_ref().is_some_and(|d| self.book.has_disowned(d));
         let links = self.routes.iter().chain(&self.offers).filter(|(_, link)| is_disowned(link));
         let disowned: Vec<_> = links.map(|(&id, link)| (id, link.peer.id.clone())).collect();
         for (link, peer) in disowned {
@@ -161,7 +162,7 @@ impl Membership {
         if let Some(dial) = &dial {
             self.book.answered(dial, &peer.id);
         }
-        let link = Link::new(now, peer, dial);
+        let link = LinkRecord::new(now, peer, dial);
         if link.peer.id == self.id {
             self.close(now, id, Hangup::Myself);
         } else if link.dial.as_ref().is_some_and(|dial| self.book.has_disowned(dial)) {
@@ -175,7 +176,7 @@ impl Membership {
         }
     }
 
-    fn admit(&mut self, now: Instant, id: LinkId, link: Link) {
+    fn admit(&mut self, now: Instant, id: LinkId, link: LinkRecord) {
         let peer = link.peer.clone();
         if let Some((stale, _)) = self.route_to(&peer.id) {
             self.close(now, stale, Hangup::Replaced);
@@ -220,7 +221,7 @@ impl Membership {
 
     /// Closes the silent routes to nodes that have come back under a new id.
     fn close_superseded(&mut self, now: Instant) {
-        let has_successor = |id: LinkId, old: &Link| {
+        let has_successor = |id: LinkId, old: &LinkRecord| {
             self.routes.range(id + 1..).any(|(_, new)| new.peer.succeeds(&old.peer))
         };
         let stale =
@@ -285,16 +286,16 @@ impl Membership {
         }
     }
 
-    fn route_to(&self, peer: &ServerId) -> Option<(LinkId, &Link)> {
+    fn route_to(&self, peer: &ServerId) -> Option<(LinkId, &LinkRecord)> {
         self.routes.iter().find(|(_, route)| route.peer.id == *peer).map(|(&id, route)| (id, route))
     }
 
-    fn update(&mut self, link: LinkId, change: impl FnOnce(&mut Link)) {
+    fn update(&mut self, link: LinkId, change: impl FnOnce(&mut LinkRecord)) {
         self.routes.get_mut(&link).map(change);
     }
 }
 
-impl Link {
+impl LinkRecord {
     fn new(since: Instant, peer: Arc<Peer>, dial: Option<Dial>) -> Self {
         Self { peer, dial, since, is_synced: false, is_silent: false, is_leaving: false }
     }
@@ -311,23 +312,26 @@ impl Link {
     }
 }
 
-fn presence(own_id: &ServerId, routes: &BTreeMap<LinkId, Link>) -> impl Fn(&ServerId) -> bool {
+fn presence(
+    own_id: &ServerId,
+    routes: &BTreeMap<LinkId, LinkRecord>,
+) -> impl Fn(&ServerId) -> bool {
     move |id| id == own_id || routes.values().any(|route| route.peer.id == *id)
 }
 
 /// The routes to other nodes that can talk with `peer`. Told of a gnatsd, nats-server would dial
 /// it thousands of times a second.
 fn compatible<'a>(
-    routes: &'a BTreeMap<LinkId, Link>,
+    routes: &'a BTreeMap<LinkId, LinkRecord>,
     peer: &Peer,
-) -> impl Iterator<Item = (&'a LinkId, &'a Link)> {
+) -> impl Iterator<Item = (&'a LinkId, &'a LinkRecord)> {
     routes.iter().filter(|(_, route)| {
         route.peer.id != peer.id && route.peer.repertoire.shared_with(&peer.repertoire).is_some()
     })
 }
 
 fn introductions(
-    routes: &BTreeMap<LinkId, Link>,
+    routes: &BTreeMap<LinkId, LinkRecord>,
     peer: &Arc<Peer>,
 ) -> impl Iterator<Item = Action> {
     compatible(routes, peer).map(|(&link, _)| Action::Introduce { link, peer: peer.clone() })

@@ -134,7 +134,7 @@ fn a_route_to_oneself_is_not_dialled_again() {
 
 #[test]
 fn a_name_is_resolved_afresh_and_each_new_address_is_dialled() {
-    let (mut node, endpoint) = (Node::new(), Endpoint { host: "nodes".into(), port: 1 });
+    let (mut node, endpoint) = (Node::new(), Address { host: "nodes".into(), port: 1 });
     let resolved = |ports: &[u16]| Event::Resolved {
         endpoint: endpoint.clone(),
         addresses: ports.iter().copied().map(address).collect(),

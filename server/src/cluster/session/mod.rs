@@ -128,6 +128,12 @@ impl Session {
         }
     }
 
+    /// Present once this node has hung up. Nothing more of the peer's may be read then.
+    pub fn hangup_reason(&self) -> Option<CloseReason> {
+        let link = &self.context.link;
+        link.is_hung_up().then(|| link.outbox.ending()).flatten().map(|ending| ending.reason)
+    }
+
     /// When [`Session::wake`] is next due.
     pub fn deadline(&self) -> Instant {
         match &self.phase {

@@ -8,9 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use midge_proto::{
-    Control, Escaped, Info, ParseError, Parser, ProtocolError, RouteOp, SubjectRules,
-};
+use midge_proto::{Control, Info, ParseError, Parser, ProtocolError, RouteOp, SubjectRules};
 
 use super::{Context, Greeting};
 use crate::broker::{Batch, Route, RouteId, SnapshotCursor};
@@ -21,10 +19,13 @@ use crate::cluster::link::Link;
 use crate::cluster::liveness::{Health, Liveness};
 use crate::cluster::membership::{Event, Rumour};
 use crate::cluster::peer::{DialectKind, Peer};
-use crate::transport::{Condition, Consumed, Traffic, Unflushed};
+use crate::transport::{Condition, Consumed, Traffic, Unflushed, first_line};
 
 /// How soon a snapshot that has filled the socket looks for room again.
 const SNAPSHOT_PAUSE: Duration = Duration::from_millis(1);
+
+/// Publishers may keep the socket full for ever. After this long, a step joins their backlog.
+const SNAPSHOT_PATIENCE: Duration = Duration::from_millis(20);
 
 pub struct OpenRoute {
     peer: Arc<Peer>,
@@ -37,6 +38,7 @@ pub struct OpenRoute {
     /// Present while existing interest is being sent. PINGs and PONGs wait for its end, so that a
     /// PONG tells either side that the other has all there is.
     snapshot: Option<SnapshotCursor>,
+    last_snapshot_step: Instant,
     owed_pongs: usize,
     liveness: Liveness,
     /// The time of the next ping, or of the snapshot's next try.
@@ -82,6 +84,7 @@ impl OpenRoute {
             route_id,
             peer_export: info.export.clone(),
             snapshot: Some(SnapshotCursor::default()),
+            last_snapshot_step: now,
             owed_pongs: 0,
             liveness: Liveness::default(),
             wake_at: now,
@@ -195,8 +198,7 @@ impl OpenRoute {
 
     #[cold]
     fn trace(&self, frame: &[u8]) {
-        let line = frame.split(|&byte| byte == b'\r').next().unwrap_or_default();
-        tracing::trace!("route {:?} - <<- [{}]", self.peer.name, Escaped(line));
+        tracing::trace!("route {:?} - <<- [{}]", self.peer.name, first_line(frame));
     }
 
     pub(super) fn deadline(&self) -> Instant {
@@ -210,7 +212,8 @@ impl OpenRoute {
     }
 
     pub(super) fn wake(&mut self, now: Instant, context: &Context) {
-        if self.can_send_snapshot() {
+        let is_overdue = || now >= self.last_snapshot_step + SNAPSHOT_PATIENCE;
+        if self.can_send_snapshot() || is_overdue() && self.route.outbox.has_room() {
             self.continue_snapshot(now, context);
         }
         if self.snapshot.is_some() {
@@ -224,6 +227,7 @@ impl OpenRoute {
 
     fn continue_snapshot(&mut self, now: Instant, context: &Context) {
         let Some(cursor) = &mut self.snapshot else { return };
+        self.last_snapshot_step = now;
         if context.mesh.broker.run(|batch| batch.send_snapshot(self.route_id, cursor)) {
             (self.snapshot, self.wake_at) = (None, now);
             (0..std::mem::take(&mut self.owed_pongs))
@@ -299,7 +303,7 @@ impl OpenRoute {
             if info.export != self.peer_export {
                 // The peer discarded the interest that its former rules forbade.
                 self.peer_export.clone_from(&info.export);
-                self.snapshot = Some(SnapshotCursor::default());
+                (self.snapshot, self.wake_at) = (Some(SnapshotCursor::default()), now);
             }
         }
     }

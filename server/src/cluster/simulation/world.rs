@@ -17,10 +17,10 @@ use crate::broker::Broker;
 use crate::cluster::link::Link;
 use crate::cluster::membership::{Dial, Event};
 use crate::cluster::mesh::{Errand, Mesh};
-use crate::cluster::peer::{ClientUrls, Endpoint};
+use crate::cluster::peer::ClientUrls;
 use crate::cluster::profile::{Profile, Settings};
 use crate::cluster::session::Session;
-use crate::config::{self, Options};
+use crate::config::{self, Address, Options};
 use crate::transport::{Budget, CloseReason, Consumed};
 
 /// The name that resolves to every running node.
@@ -88,8 +88,12 @@ impl World {
 
     pub fn start(&mut self, host: Host, cluster: &config::Cluster) {
         let id = format!("N{:016X}", self.rng.random::<u64>());
-        let info =
-            Info { server_id: id.clone(), server_name: format!("host{host}"), ..Info::default() };
+        let info = Info {
+            midge_version: Some("0".into()),
+            server_id: id.clone(),
+            server_name: format!("host{host}"),
+            ..Info::default()
+        };
         let urls = ClientUrls { tcp: vec![client_url(host)], websocket: Vec::new() };
         let settings =
             Settings::new(&Options::default(), cluster, &info, ROUTE_PORT, urls).unwrap();
@@ -173,7 +177,7 @@ impl World {
         }
     }
 
-    fn resolve(&self, endpoint: &Endpoint) -> Vec<SocketAddr> {
+    fn resolve(&self, endpoint: &Address) -> Vec<SocketAddr> {
         match endpoint.host.as_str() {
             EVERY_NODE => self.running().map(|(host, _)| address_of(host)).collect(),
             _ => vec![endpoint.to_string().parse().unwrap()],
@@ -320,7 +324,7 @@ pub fn client_url(host: Host) -> String {
 #[test]
 fn a_link_that_was_hung_up_delivers_nothing_more() {
     let mut world = World::new(2, Duration::from_millis(1), rand::SeedableRng::seed_from_u64(1));
-    let routes = vec![config::Address::new(EVERY_NODE, ROUTE_PORT).into()];
+    let routes = vec![Address::new(EVERY_NODE, ROUTE_PORT).into()];
     let cluster = config::Cluster { routes, ..config::Cluster::default() };
     (0..2).for_each(|host| world.start(host, &cluster));
     world.run_for(Duration::from_secs(3));

@@ -81,9 +81,16 @@ pub(super) const EXPORT_KEYS: Table<ExportDraft> = keys! { |draft, value|
     /// The subjects on which others may send requests.
     "service" => draft.service = Some(value.clone());
     /// The only accounts that may import it.
-    "accounts".default("any") => draft.accounts = value.items().to_vec();
+    "accounts".default("any") => {
+        draft.accounts = value.items().to_vec();
+        if draft.accounts.is_empty() {
+            let error = value.span.error("an empty list would let every account import this");
+            return Err(error.advise("leave the key out to allow any, or the export to allow none"));
+        }
+    };
     /// In place of `accounts`: the token, a `*`, that must be the importer's name. The first is 1.
-    "account_token_position" => draft.position = value.limit()?;
+    "account_token_position" => draft.position =
+        Some(value.limit()?.ok_or_else(|| value.expected("a position, counted from 1"))?);
     /// `singleton` passes one response; `stream` and `chunked` all, up to an empty one.
     "response_type response".default("singleton")
         => draft.responses.get_or_insert_default().kind = value.choice(&[

@@ -81,6 +81,9 @@ impl Draft {
             }
             _ => {}
         }
+        if let Some(value) = self.password.as_ref().filter(|_| user.is_some()) {
+            check_password(value)?;
+        }
         Ok((token, user.map(|user| Credentials { user, password: password.unwrap_or_default() })))
     }
 
@@ -135,7 +138,7 @@ pub(super) const USER_KEYS: Table<UserDraft> = keys! { |draft, value|
     /// The name, which is unique over all accounts.
     "user username" => draft.name = value.string()?;
     /// The password, or its bcrypt hash.
-    "password pass" => draft.password = value.secret()?;
+    "password pass" => draft.password = check_password(value)?.secret()?;
     /// A public user NKey, in place of a name and password.
     "nkey" => draft.nkey = Some(public_nkey(value, KeyPairType::User)?);
     /// A [block](#permissions): what the user may do.
@@ -161,6 +164,15 @@ pub(super) fn users(value: &Value) -> Result<Vec<User>> {
         };
         Ok(User { name, proof, account: GLOBAL_ACCOUNT.into(), permissions, connection_types })
     })
+}
+
+/// A variable that was left blank must not let anybody in by name alone.
+fn check_password(value: &Value) -> Result<&Value> {
+    if value.text()?.is_empty() && value.span.is_environment() {
+        let error = value.span.error_showing("this environment variable is empty");
+        return Err(error.advise("set it, or leave the key out for a user without a password"));
+    }
+    Ok(value)
 }
 
 /// A wrong one is not shown, since it may be the seed.

@@ -16,6 +16,7 @@ pub(super) struct Draft {
     authorization: auth::Draft,
     permissions: Option<Value>,
     routes: Option<Span>,
+    routes_ask_for_tls: bool,
     ping_max: Option<u32>,
 }
 
@@ -36,6 +37,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "routes" => {
         draft.cluster.routes = value.each(Value::routes)?.concat();
         draft.routes = Some(value.span.clone());
+        draft.routes_ask_for_tls = value.each(|url| Ok(asks_for_tls(url.text()?)))?.contains(&true);
     };
     /// The `host` or `host:port` that peers are told in place of the real one.
     "advertise cluster_advertise" => draft.cluster.advertise = value.advertised()?;
@@ -68,6 +70,10 @@ fn cluster(options: &Options) -> Option<&Cluster> {
     options.cluster.as_ref()
 }
 
+fn asks_for_tls(urls: &str) -> bool {
+    urls.split(',').any(|url| url.trim().to_ascii_lowercase().starts_with("tls://"))
+}
+
 impl Draft {
     pub fn finish(self, hosts: &Hosts<'_>, running: Option<&Cluster>) -> Result<Option<Cluster>> {
         self.settle(hosts, running).map_err(|error| error.in_key("cluster"))
@@ -81,6 +87,9 @@ impl Draft {
         cluster.credentials = self.url_credentials.or(credentials);
         let timeout = authorization.timeout.or(auth::default_timeout(cluster.tls.as_ref()));
         cluster.auth_timeout = timeout.unwrap_or(cluster.auth_timeout);
+        if let (Some(_), Some(inner)) = (&self.permissions, &authorization.permissions) {
+            inner.span.warn("the cluster's own `permissions` replace these");
+        }
         // Early releases had the permissions inside `authorization`.
         if let Some(value) = self.permissions.or(authorization.permissions) {
             cluster.permissions = permissions::read_for_routes(&value)?;
@@ -88,6 +97,8 @@ impl Draft {
         cluster.ping_max = self.ping_max.unwrap_or_else(|| default_ping_max(cluster.ping_interval));
         if let Some(tls) = &mut cluster.tls {
             tls.verify = true;
+        } else if let Some(routes) = self.routes.as_ref().filter(|_| self.routes_ask_for_tls) {
+            routes.warn("`tls://` encrypts nothing without the cluster's `tls` block");
         }
 
         let is_guarded = cluster.credentials.is_some() || cluster.tls.is_some();

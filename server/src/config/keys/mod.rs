@@ -13,6 +13,7 @@ mod imports;
 mod mappings;
 mod permissions;
 mod reference;
+mod remarks;
 mod scalar;
 mod server;
 mod table;

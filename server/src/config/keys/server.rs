@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use super::address::{Hosts, Listen};
 use super::table::{Table, keys, same};
-use super::{accounts, auth, cluster, mappings, tls, websocket};
+use super::{accounts, auth, cluster, mappings, remarks, tls, websocket};
 use crate::config::syntax::{Load, Value};
-use crate::config::{ConfigError, GLOBAL_ACCOUNT, LogFormat, Monitor, Options, Result};
+use crate::config::{ConfigError, GLOBAL_ACCOUNT, LogFormat, Monitor, Options, Result, Tls};
 
 const MIN_LAME_DUCK_DURATION: Duration = Duration::from_secs(30);
-const LARGE_PAYLOAD: usize = 8 << 20;
 
 #[derive(Default)]
 pub(super) struct Draft {
@@ -22,6 +21,9 @@ pub(super) struct Draft {
     authorization: Option<auth::Draft>,
     accounts: Vec<accounts::Draft>,
     no_system_account: bool,
+    trace_verbose: bool,
+    /// A flag has the last word over the keys that imply `trace`.
+    is_trace_settled: bool,
     cluster: cluster::Draft,
     websocket: websocket::Draft,
 }
@@ -135,15 +137,15 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
 
     /// Log what helps in finding faults.
     "debug".default("false") => draft.options.logging.debug = value.boolean()?;
-    /// Log every protocol operation.
-    "trace".default("false") => draft.options.logging.trace = value.boolean()?;
-    /// Turns `trace` on.
-    "trace_verbose".default("false") => draft.options.logging.trace |= value.boolean()?;
-    /// Turns `trace` on, and has it show the headers of messages but not their payloads.
-    "trace_headers".default("false") => {
-        draft.options.logging.trace_headers = value.boolean()?;
-        draft.options.logging.trace |= draft.options.logging.trace_headers;
+    /// Log the operations that clients and peers send, and the messages that they are sent.
+    "trace".default("false") => {
+        draft.options.logging.trace = value.boolean()?;
+        draft.is_trace_settled = value.span.is_flag();
     };
+    /// Turns `trace` on.
+    "trace_verbose".default("false") => draft.trace_verbose = value.boolean()?;
+    /// Turns `trace` on, and has it show the headers of messages but not their payloads.
+    "trace_headers".default("false") => draft.options.logging.trace_headers = value.boolean()?;
     /// Bytes of a message that a trace shows.
     "max_traced_msg_len".default("no limit")
         => draft.options.logging.max_traced_msg_len = value.limit()?;
@@ -224,15 +226,16 @@ fn max_connections(value: &Value) -> Result<usize> {
 }
 
 fn lame_duck_duration(value: &Value) -> Result<Duration> {
-    let duration = value.duration()?.filter(|duration| *duration >= MIN_LAME_DUCK_DURATION);
-    duration.ok_or_else(|| value.expected("at least 30s"))
+    let duration = value.duration()?.unwrap_or(Options::default().lame_duck_duration);
+    if duration < MIN_LAME_DUCK_DURATION {
+        Err(value.expected("at least 30s"))
+    } else {
+        Ok(duration)
+    }
 }
 
 fn base_path(value: &Value) -> Result<String> {
     let path = value.text()?;
-    if path.contains(|c: char| !c.is_ascii_alphanumeric() && !"/-._~".contains(c)) {
-        return Err(value.expected("a path of letters, digits and `/-._~`"));
-    }
     Ok(path.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect())
 }
 
@@ -242,21 +245,18 @@ impl Draft {
         if self.no_system_account {
             options.system_account = None;
         }
+        let logging = &mut options.logging;
+        logging.trace |= !self.is_trace_settled && (self.trace_verbose || logging.trace_headers);
         let has_authorization = authorization.is_some();
         authorization.unwrap_or_default().finish(&mut options)?;
         accounts::finish(accounts, &mut options)?;
         options.authorization.allow_anonymous = !has_authorization && admits_anonymous(&options);
-        if options.max_payload > LARGE_PAYLOAD {
-            load.warn(|| {
-                "max_payload is over 8MB; such messages delay all others on their way".into()
-            });
-        }
 
         let hosts = Hosts { given: listen.host.clone(), load };
         let authorization = &options.authorization;
         let needs_login = authorization.is_configured() && !authorization.allow_anonymous;
         let needs_certificate =
-            !options.allow_non_tls && options.tls.as_ref().is_some_and(|tls| tls.verify);
+            !options.allow_non_tls && options.tls.as_ref().is_some_and(Tls::requires_certificate);
         listen.port.get_or_insert(options.port);
         let bound = running.map(Options::listen);
         if let Some(address) =
@@ -278,6 +278,7 @@ impl Draft {
         let listen =
             hosts.bind("monitoring", if https { self.https } else { self.http }, false, bound)?;
         options.monitor = listen.map(|listen| Monitor { listen, https, base_path: self.base_path });
+        remarks::warn(&options, load);
         Ok(options)
     }
 }

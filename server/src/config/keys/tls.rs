@@ -96,7 +96,7 @@ pub(super) fn read(value: &Value) -> Result<Option<Tls>> {
     if draft.has_no_old_suites || tls.curves == [NamedGroup::X25519MLKEM768] {
         tls.min_version = TlsVersion::V1_3;
     }
-    if tls.verify && tls.ca.is_empty() {
+    if tls.requires_certificate() && tls.ca.is_empty() {
         value.span.warn(
             "without `ca_file`, a certificate from any authority that the system trusts will do",
         );

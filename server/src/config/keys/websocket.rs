@@ -1,12 +1,10 @@
 //! The `websocket` block.
 
-use axum::http::{HeaderName, HeaderValue};
-
 use super::address::{Hosts, Listen};
 use super::table::{Table, keys};
 use super::{auth, tls};
 use crate::config::syntax::Value;
-use crate::config::{ConfigError, Result, WebSocket};
+use crate::config::{ConfigError, Result, Tls, WebSocket};
 
 #[derive(Default)]
 pub(super) struct Draft {
@@ -36,7 +34,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// How long the HTTP upgrade may take.
     "handshake_timeout".default("2s") => value.duration_into(&mut draft.websocket.handshake_timeout)?;
     /// A block of further headers for the upgrade's response.
-    "headers" => draft.websocket.headers = headers(value)?;
+    "headers" => draft.websocket.headers = value.strings()?;
     /// A [block](#authorization) with one user or a token, which replaces the node's here.
     "authorization authentication" => draft.set_authorization(value)?;
     /// Replaces the node's `no_auth_user` here.
@@ -70,23 +68,6 @@ fn origin(value: &Value) -> Result<String> {
     Ok(value.url(&["http", "https"], "https://example.com")?.origin().ascii_serialization())
 }
 
-fn headers(value: &Value) -> Result<Vec<(String, String)>> {
-    const RESERVED: [&str; 4] = ["host", "content-length", "connection", "upgrade"];
-    for entry in value.named()? {
-        let name = entry.key.parse::<HeaderName>().ok();
-        let is_free = |name: &str| !RESERVED.contains(&name) && !name.starts_with("sec-websocket-");
-        if !name.is_some_and(|name| is_free(name.as_str())) {
-            return Err(entry
-                .key_span
-                .error_showing("this header is malformed, or belongs to the handshake"));
-        }
-        if entry.value.text()?.parse::<HeaderValue>().is_err() {
-            return Err(entry.value.span.error("a header's value has no control characters"));
-        }
-    }
-    value.strings()
-}
-
 impl Draft {
     fn set_authorization(&mut self, value: &Value) -> Result<()> {
         let authorization = value.read(auth::KEYS)?;
@@ -111,8 +92,9 @@ impl Draft {
             );
         }
         let has_login = websocket.token.is_some() || websocket.user.is_some();
-        let is_guarded =
-            needs_login || has_login || websocket.tls.as_ref().is_some_and(|tls| tls.verify);
+        let is_guarded = needs_login
+            || has_login
+            || websocket.tls.as_ref().is_some_and(Tls::requires_certificate);
         let listen = hosts.bind("WebSocket", listen, is_guarded, running.map(|ws| &ws.listen))?;
         Ok(listen.map(|listen| WebSocket { listen, ..websocket }))
     }

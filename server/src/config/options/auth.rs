@@ -71,6 +71,11 @@ pub struct User {
 }
 
 impl User {
+    /// Whether it has neither a password nor an NKey.
+    pub(crate) fn is_name_only(&self) -> bool {
+        matches!(&self.proof, Proof::Password(password) if password.expose().is_empty())
+    }
+
     /// An unrestricted user of the global account.
     pub fn new(name: impl Into<String>, password: impl Into<Secret>) -> Self {
         Self {

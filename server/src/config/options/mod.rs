@@ -12,6 +12,7 @@ mod websocket;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -175,6 +176,12 @@ impl Options {
         Address::new(&self.host, self.port)
     }
 
+    /// Whether certificates pick the user on any client listener.
+    pub(crate) fn maps_certificates(&self) -> bool {
+        let websocket = self.websocket.as_ref().and_then(|websocket| websocket.tls.as_ref());
+        self.tls.iter().chain(websocket).any(|tls| tls.verify_and_map)
+    }
+
     /// Every account once: the global one first, the declared ones, and the system account.
     #[doc(hidden)]
     pub fn all_accounts(&self) -> Vec<Account> {
@@ -186,7 +193,7 @@ impl Options {
 }
 
 /// A host and a port. It displays as `host:port`, with brackets around an IPv6 address.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     /// A name or an IP address; IPv6 has no brackets.
     pub host: String,
@@ -198,6 +205,17 @@ impl Address {
     /// `host:port`.
     pub fn new(host: impl Into<String>, port: u16) -> Self {
         Self { host: host.into(), port }
+    }
+
+    /// The port, or the one that was `bound` in place of 0.
+    pub(crate) fn port_or(&self, bound: u16) -> u16 {
+        if self.port == 0 { bound } else { self.port }
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        Self::new(address.ip().to_canonical().to_string(), address.port())
     }
 }
 

@@ -60,6 +60,13 @@ impl Default for Tls {
     }
 }
 
+impl Tls {
+    /// Whether a client has to show a certificate.
+    pub(crate) fn requires_certificate(&self) -> bool {
+        self.verify || self.verify_and_map || !self.pinned_certs.is_empty()
+    }
+}
+
 /// A certificate and its private key.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Identity {

@@ -237,12 +237,18 @@ impl<'a> Parser<'a> {
             depth: self.depth + 1,
             ..*self
         };
-        let is_structured = parser.input.starts_with(['$', '[', '{']);
-        match parser.value(is_secret) {
-            Ok(value) if parser.token(tokens::terminator).is_ok() && parser.input.is_empty() => {
+        // A secret is neither cut at `;` or `#` nor unescaped, unless it is in quotes.
+        let may_be_value = !is_secret || parser.input.starts_with(['$', '[', '{', '"', '\'']);
+        let must_be_value =
+            parser.input.starts_with('$') || !is_secret && parser.input.starts_with(['[', '{']);
+        let text = if is_secret { text.trim() } else { text };
+        match may_be_value.then(|| parser.value(is_secret)) {
+            Some(Ok(value))
+                if parser.token(tokens::terminator).is_ok() && parser.input.is_empty() =>
+            {
                 Ok(value)
             }
-            Err(error) if is_structured => Err(error),
+            Some(Err(error)) if must_be_value => Err(error),
             _ => {
                 parser.check_encoding(text, 0)?;
                 Ok(Value { kind: Kind::Text(text.into()), span: parser.whole })

@@ -33,6 +33,11 @@ impl Span {
         self.origin.text.is_none()
     }
 
+    /// Whether the value here came from the environment. One from the file has its own span.
+    pub fn is_environment(&self) -> bool {
+        self.origin.text.as_ref().is_some_and(|text| text[self.range.clone()].starts_with('$'))
+    }
+
     pub fn load(&self) -> &Rc<Load> {
         &self.origin.load
     }

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{CommonState, ProtocolVersion};
-use tokio::io::WriteHalf;
+use tokio::io::{ReadHalf, WriteHalf};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -23,9 +23,9 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 pub(crate) use self::certificate::CertificateNames;
 pub use self::configs::TlsError;
 use super::buffered::{BufferedSocket, Gather};
-use super::endpoint::{Established, HandshakeError};
+use super::established::{Established, HandshakeError};
 use super::offload::Offload;
-use super::stream::{Stream, Writer};
+use super::stream::{Reader, Stream, Writer};
 use crate::config::{self, Tls};
 
 /// Encrypted bytes that may wait for the socket, and so the size of a system call.
@@ -56,10 +56,7 @@ pub(crate) struct Acceptor {
 impl Acceptor {
     /// For clients, who show a certificate if the options ask for one.
     pub fn for_clients(options: &Tls) -> Result<Self, TlsError> {
-        Self::new(
-            options,
-            options.verify || options.verify_and_map || !options.pinned_certs.is_empty(),
-        )
+        Self::new(options, options.requires_certificate())
     }
 
     /// For HTTPS monitoring, which borrows the clients' certificate and none of their checks.
@@ -162,6 +159,8 @@ pub(super) fn established(stream: TlsStream, details: TlsDetails) -> Established
     let stream = Stream { reader: Box::new(Gather::new(reader)), writer: Box::new(writer) };
     Established { stream, tls: Some(Arc::new(details)), cookies: None, probation: None }
 }
+
+impl Reader for ReadHalf<TlsStream> {}
 
 impl Writer for WriteHalf<TlsStream> {}
 

@@ -7,21 +7,25 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, Bytes};
 use futures::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::io::InspectReader;
 use tokio_websockets::{CloseCode, Error, Message, ServerBuilder, WebSocketStream};
 
 use crate::transport::buffered::Gather;
-use crate::transport::stream::{Stream, Writer};
+use crate::transport::stream::{Reader, Stream, Writer};
 
 const MAX_OUTGOING_FRAME: usize = 64 * 1024;
 /// What is left of a control frame after the code.
 const MAX_CLOSE_REASON: usize = 123;
+
+/// Before the payload of a client's control frame, its mask included.
+const CONTROL_HEADER: usize = 6;
 
 /// What frames can travel on: TCP or TLS.
 pub(super) trait Carrier: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
@@ -48,11 +52,17 @@ impl Probation {
 }
 
 pub(super) fn stream(carrier: impl Carrier, limits: MessageLimits, probation: Probation) -> Stream {
+    let unfinished = Arc::<AtomicUsize>::default();
+    let counter = unfinished.clone();
+    let carrier = InspectReader::new(carrier, move |read: &[u8]| {
+        counter.fetch_add(read.len(), Ordering::Relaxed);
+    });
     let frames = Arc::new(Mutex::new(ServerBuilder::new().serve(carrier)));
     let reader = FrameReader {
         frames: frames.clone(),
         limits,
         probation,
+        unfinished,
         unread: Bytes::new(),
         owes_pong: false,
         should_pause: false,
@@ -65,6 +75,8 @@ struct FrameReader<C> {
     frames: Arc<Mutex<WebSocketStream<C>>>,
     limits: MessageLimits,
     probation: Probation,
+    /// About how much the library holds of the next message.
+    unfinished: Arc<AtomicUsize>,
     /// The rest of the last message. It is kept even when empty, so that the library starts a
     /// small buffer instead of keeping a large one for the life of the connection.
     unread: Bytes,
@@ -94,9 +106,15 @@ impl<C: Carrier> FrameReader<C> {
                 None => return Poll::Ready(Ok(None)),
                 Some(Ok(message)) if message.is_binary() || message.is_text() => {
                     self.should_pause = !is_authenticated;
+                    self.unfinished.store(0, Ordering::Relaxed);
                     return Poll::Ready(Ok(Some(message.into_payload().into())));
                 }
-                Some(Ok(control)) => self.owes_pong = control.is_ping(),
+                Some(Ok(control)) => {
+                    self.owes_pong = control.is_ping();
+                    let len = CONTROL_HEADER + control.as_payload().len();
+                    let left = self.unfinished.load(Ordering::Relaxed).saturating_sub(len);
+                    self.unfinished.store(left, Ordering::Relaxed);
+                }
                 Some(Err(error)) => {
                     // The library has queued a close frame for every other fault.
                     if matches!(error, Error::PayloadTooLong { .. }) {
@@ -108,6 +126,12 @@ impl<C: Carrier> FrameReader<C> {
                 }
             }
         }
+    }
+}
+
+impl<C: Carrier> Reader for FrameReader<C> {
+    fn held(&self) -> usize {
+        self.unfinished.load(Ordering::Relaxed) + self.unread.len()
     }
 }
 

@@ -15,7 +15,7 @@ pub(crate) use self::frames::Probation;
 use self::frames::{Carrier, MessageLimits};
 pub(crate) use self::request::{Cookies, Refusal};
 use super::buffered::BufferedSocket;
-use super::endpoint::{Established, HandshakeError};
+use super::established::{Established, HandshakeError};
 use super::offload::Offload;
 use super::tls::{Acceptor, TlsDetails, TlsError};
 use crate::config::{self, Options};

@@ -7,6 +7,7 @@ mod peer;
 mod processes;
 mod refusals;
 mod settings;
+mod strain;
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -37,6 +37,14 @@ impl Peer {
         peer
     }
 
+    pub fn socket(&self) -> &TcpStream {
+        self.stream.get_ref()
+    }
+
+    pub fn await_greeting(&mut self) {
+        self.stream.fill_buf().unwrap();
+    }
+
     /// Sends lines, with `|` between them. A literal bar is written `¦`.
     pub fn send(&mut self, lines: &str) {
         let text = format!("{lines}|").replace('|', "\r\n").replace('¦', "|");

@@ -117,3 +117,22 @@ fn peers_are_told_of_the_websocket_listener() {
     peer.exchange("");
     assert_eq!(peer.infos[0].ws_connect_urls, [node.addresses().websocket.unwrap().to_string()]);
 }
+
+#[test]
+fn a_wildcard_does_not_widen_an_import() {
+    let node = member(&[], "permissions { import { deny: \"secret.>\" } }");
+    let mut subscriber = Wire::subscribe(&node, "> 1");
+    Peer::join(route_port(&node), "A", NATS).exchange("RMSG $G secret.x 0||RMSG $G news 0|");
+    assert_eq!(subscriber.flush(), ["MSG news 1 0|"]);
+}
+
+#[test]
+fn nodes_with_a_hashed_route_password_discover_each_other() {
+    let hash = bcrypt::hash("secret", 4).unwrap();
+    let login = format!("authorization {{ user: ru, password: \"{hash}\" }}");
+    let seed = member(&[], &login);
+    let joining = format!("{login}\nroutes: [\"nats://ru:secret@{}\"]", route_port(&seed));
+    let [one, other] = [(); 2].map(|()| member(&[], &joining));
+    await_size(one.addresses().client, 3);
+    sync_nodes(&one, &other);
+}

@@ -38,7 +38,6 @@ fn an_import_needs_an_export_that_covers_it_and_admits_the_importer() {
         ("{ stream: a.* }", "a.>", false),
         ("{ service: a }", "a", false),
         ("{ stream: a, accounts: [A] }", "a", false),
-        ("{ stream: a, accounts: [] }", "a", true),
         ("{ stream: a, accounts: [A] }, { stream: a, accounts: [B] }", "a", true),
         ("{ stream: a, accounts: [A] }, { stream: a }", "a", false),
         ("{ stream: a.b, accounts: [A] }, { stream: a.> }", "a.b", false),

@@ -54,7 +54,7 @@ fn no_error_repeats_a_secret() {
         "cluster { port: 1, routes: [\"nats://a:hunter2\"] }",
         "cluster { listen: \"nats://a:hunter2@host\" }",
         "tls { cert_file: \"-----BEGIN hunter2\", key_file: x }",
-        "websocket { headers { Key: \"hunter2\\n\" } }",
+        "websocket { port: 80, no_tls: true, headers { Key: \"hunter2\\n\" } }",
     ] {
         let error = Options::from_config_text(text).expect_err(text);
         let all = format!("{error} {error:?} {}", error.report());
@@ -66,4 +66,12 @@ fn no_error_repeats_a_secret() {
 fn options_do_not_print_their_secrets() {
     let text = "authorization { token: hunter2 }\ncluster { listen: \"nats://a:hunter2@h:1\", routes: [nats://a:hunter2@h] }";
     assert!(!format!("{:?}", super::options(text)).contains("hunter2"));
+}
+
+#[test]
+fn a_restriction_that_would_fail_open_is_refused() {
+    assert_refused(&[
+        ("accounts { A { exports: [{ stream: a, accounts: [] }] } }", "every account"),
+        ("accounts { A { exports: [{ stream: *.a, account_token_position: 0 }] } }", "from 1"),
+    ]);
 }

@@ -142,7 +142,10 @@ fn what_could_not_start_or_would_mislead_is_refused() {
             "only `subscribe`",
         ),
         ("cluster { port: 1, authorization { token: t } }", "not a token"),
-        ("websocket { headers { Upgrade: x } }", "belongs to the handshake"),
+        (
+            "websocket { port: 80, no_tls: true, headers { Upgrade: x } }",
+            "belongs to the handshake",
+        ),
         ("websocket { allowed_origins: [\"https://*.a.com\"] }", "no wildcards"),
     ]);
 }
@@ -227,4 +230,35 @@ fn a_reload_may_lock_a_node_but_not_open_it_to_the_network_unasked() {
     assert_eq!(reload("", LOCKED).unwrap().host, "127.0.0.1");
     assert!(reload(LOCKED, "").unwrap_err().contains("without authentication"));
     assert_eq!(reload(LOCKED, "host: 0.0.0.0").unwrap().authorization.token, None);
+}
+
+#[test]
+fn the_keys_that_imply_a_trace_do_so_in_any_order() {
+    for text in ["trace_headers: true, trace: false", "trace: false, trace_verbose: true"] {
+        assert!(options(text).logging.trace, "{text}");
+    }
+}
+
+#[test]
+fn options_that_a_program_sets_are_checked_like_a_files() {
+    let mut options = options("http_port: 8222, websocket { port: 80, no_tls: true }");
+    options.monitor.as_mut().unwrap().base_path = "nats".into();
+    assert!(options.validate().is_err());
+    options.monitor = None;
+    options.websocket.as_mut().unwrap().headers = vec![("A".into(), "b\r\nC: d".into())];
+    assert!(options.validate().is_err());
+}
+
+#[test]
+fn a_setting_without_the_effect_that_it_suggests_gets_a_warning() {
+    for (text, warning) in [
+        ("cluster { port: 6222, routes: [tls://peer:6222] }", "encrypts nothing"),
+        ("accounts { \"a.b\" {} }", "each node alone"),
+        (
+            "accounts { A { exports: [{ stream: a.*, accounts: [A], account_token_position: 2 }] } }",
+            "alone decides",
+        ),
+    ] {
+        assert!(options(text).warnings.iter().any(|given| given.contains(warning)), "{text}");
+    }
 }

@@ -1,0 +1,48 @@
+//! How the handshakes of a connection end, whichever it had.
+
+use std::io;
+use std::sync::Arc;
+
+use tokio::net::TcpStream;
+
+use super::stream::Stream;
+use super::tls::TlsDetails;
+use super::websocket::{Cookies, Probation, Refusal};
+
+/// A connection that is ready to carry the NATS protocol.
+pub(crate) struct Established {
+    pub stream: Stream,
+    pub tls: Option<Arc<TlsDetails>>,
+    /// Credentials that came with a WebSocket upgrade.
+    pub cookies: Option<Box<Cookies>>,
+    /// To be ended once the client has authenticated.
+    pub probation: Option<Probation>,
+}
+
+impl Established {
+    /// Bare TCP.
+    pub fn plain(socket: TcpStream) -> Self {
+        Self { stream: Stream::plain(socket), tls: None, cookies: None, probation: None }
+    }
+}
+
+/// Why a connection ended before it could carry the protocol. The peer gets no `-ERR`.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HandshakeError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("TLS handshake error: {0}")]
+    Tls(io::Error),
+    #[error("TLS handshake timeout")]
+    TlsTimeout,
+    #[error("TLS handshake refused: more than connection_rate_limit in one second")]
+    RateLimited,
+    #[error("TLS handshake error: the certificate's key is not in pinned_certs")]
+    NotPinned,
+    #[error("TLS handshake error: the certificate names no host of the configured routes")]
+    UnknownHost,
+    #[error("websocket handshake error: {0}")]
+    Refused(#[from] Refusal),
+    #[error("websocket handshake timeout")]
+    UpgradeTimeout,
+}
