@@ -104,6 +104,10 @@ fn wide() -> Vec<Load> {
         load("overlap", "4,096 overlapping wildcards", flood(overlapping_wildcards())).times(2.0),
         load("mostly-idle", "10,000 connections at 1,000/s", trickle).judged_by(CpuEach).times(1.0).heavy(3),
         load("unbuffered", "One message per system call", Publish(vec![fan_in(8)], Pace::OnePerWrite)).judged_by(CpuEach).times(2.0),
+        load("tls-request", "Requests over TLS, one caller", Request(1)).with(Tls).times(2.0),
+        load("request4", "Requests, 4 callers", Request(4)).times(2.0),
+        load("4k", "1 to 1, 4 KiB", flood(pair(4 * KIB))).judged_by(Bandwidth).times(2.0),
+        load("1m", "1 to 1, 1 MiB", flood(pair(MIB))).judged_by(Bandwidth).times(2.0),
         load("queues", "50 queue groups of 4", flood(queue_groups(50, 4))).times(2.0),
         load("five-nodes", "Five nodes, each to all", flood(Flow { publishers: 5, ..fan_out(5) })).on(Everywhere(5)).times(2.0),
         load("gnatsd", "gnatsd dialect: 1 to 1", flood(pair(128))).on(Across(2)).contest(gnatsd).times(2.0),
@@ -117,13 +121,13 @@ fn wide() -> Vec<Load> {
 fn clients() -> Vec<Load> {
     let load = Load::new;
     vec![
-        load("rust", "async-nats: 1 to 1", AsyncNats(Stream)),
+        load("rust", "async-nats: 1 to 1", AsyncNats(Stream)).judged_by(CpuEach).times(2.0),
         load("rust-request", "async-nats: requests", AsyncNats(Requests)),
-        load("go", "nats bench: 1 to 1", NatsBench(Stream)).with(Monitoring),
+        load("go", "nats bench: 1 to 1", NatsBench(Stream)).with(Monitoring).judged_by(CpuEach).times(2.0),
         load("go-request", "nats bench: requests", NatsBench(Requests)).with(Monitoring),
-        load("embedded", "Embedded: 1 to 1", flood(pair(128))).contest(Contest::Embedded),
-        load("embedded-64k", "Embedded: 64 KiB", flood(pair(64 * KIB))).judged_by(Bandwidth).contest(Contest::Embedded),
-        load("embedded-request", "Embedded: requests", Request(1)).contest(Contest::Embedded),
+        load("embedded", "Embedded: 1 to 1", flood(pair(128))).contest(Contest::Embedded).times(2.0),
+        load("embedded-64k", "Embedded: 64 KiB", flood(pair(64 * KIB))).judged_by(Bandwidth).contest(Contest::Embedded).times(2.0),
+        load("embedded-request", "Embedded: requests", Request(1)).contest(Contest::Embedded).times(2.0),
     ]
 }
 

@@ -15,46 +15,66 @@ use super::{dialogue, let_ready_tasks_run};
 /// The longest that a thread polls after a read.
 const WINDOW: Duration = Duration::from_micros(100);
 
-/// Gaps up to this long would fit the window if nobody had to be woken.
-const SHORT_GAP: Duration = Duration::from_micros(200);
+/// Polling is tried while the mean gap between batches is at most this.
+const PROMISING_GAP: Duration = Duration::from_micros(75);
 
-/// Short gaps in a row before polling starts. A long one takes back half as many.
-const TRUST_NEEDED: u8 = 8;
+/// It has to bring the mean gap down to this. A request is two gaps, and so costs about as much
+/// CPU as it does in nats-server. With slower clients, waking up is little of the round trip.
+const PAYING_GAP: Duration = Duration::from_micros(45);
+
+/// A longer gap counts as this, so that one hiccup is soon forgotten.
+const LONGEST_GAP: Duration = Duration::from_micros(400);
+
+/// Batches in a row that polling may fail to pay for, and then how many go by without it.
+const TRIAL: u16 = 32;
+const REST: u16 = 2048;
 
 /// During a steady dialogue, all other sockets are checked once in this many rounds.
 const CHECK_ALL_EVERY: usize = 4;
 
 static IS_ANY_THREAD_POLLING: AtomicBool = AtomicBool::new(false);
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 struct Rhythm {
     last_batch: Option<Instant>,
     last_request: Option<Instant>,
-    trust: u8,
+    mean_gap: Duration,
+    failures: u16,
+    rest: u16,
 }
 
 impl Rhythm {
+    const NEW: Self =
+        Self { last_batch: None, last_request: None, mean_gap: LONGEST_GAP, failures: 0, rest: 0 };
+
     fn note(&mut self, now: Instant, is_request: bool) {
-        let is_short = self.last_batch.replace(now).is_some_and(|last| now - last <= SHORT_GAP);
-        self.trust = match is_short {
-            true => (self.trust + 1).min(2 * TRUST_NEEDED),
-            false => self.trust.saturating_sub(TRUST_NEEDED / 2),
-        };
+        let gap = self.last_batch.replace(now).map_or(LONGEST_GAP, |last| now - last);
+        self.mean_gap = (7 * self.mean_gap + gap.min(LONGEST_GAP)) / 8;
         if is_request {
             self.last_request = Some(now);
+        }
+        self.rest = self.rest.saturating_sub(1);
+        if self.mean_gap <= PAYING_GAP {
+            self.failures = 0;
+        } else if self.is_worth_polling(now) {
+            self.failures += 1;
+            if self.failures == TRIAL {
+                (self.failures, self.rest) = (0, REST);
+            }
         }
     }
 
     /// A request is followed by its answer, and that by the next request: a window for each.
     fn is_worth_polling(&self, now: Instant) -> bool {
-        self.trust >= TRUST_NEEDED
+        self.rest == 0
+            && self.mean_gap <= PROMISING_GAP
             && self.last_request.is_some_and(|last| now < last + 2 * WINDOW)
             && self.last_batch.is_some_and(|last| now < last + WINDOW)
     }
 }
 
 thread_local! {
-    static RHYTHM: Cell<Rhythm> = Cell::default();
+    static RHYTHM: Cell<Rhythm> = const { Cell::new(Rhythm::NEW) };
     static POLLER: RefCell<Option<Waker>> = const { RefCell::new(None) };
 }
 
@@ -118,25 +138,50 @@ impl Drop for Turn {
 mod tests {
     use super::*;
 
-    /// After how many of 100 batches the thread would poll.
-    fn polls(gap_micros: impl Fn(u64) -> u64, is_request: impl Fn(u64) -> bool) -> usize {
-        let (mut rhythm, mut now) = (Rhythm::default(), Instant::now());
+    /// After what share of batches the thread polls. `gap_micros` is told the batch's number, and
+    /// whether the thread was polling for it.
+    fn polled_share(
+        gap_micros: impl Fn(u64, bool) -> u64,
+        is_request: impl Fn(u64) -> bool,
+    ) -> f64 {
+        const BATCHES: u64 = 10_000;
+        let (mut rhythm, mut now) = (Rhythm::NEW, Instant::now());
         let would_poll = |&n: &u64| {
-            now += Duration::from_micros(gap_micros(n));
+            now += Duration::from_micros(gap_micros(n, rhythm.is_worth_polling(now)));
             rhythm.note(now, is_request(n));
             rhythm.is_worth_polling(now)
         };
-        (0..100).filter(would_poll).count()
+        (0..BATCHES).filter(would_poll).count() as f64 / BATCHES as f64
+    }
+
+    fn every_other(n: u64) -> bool {
+        n.is_multiple_of(2)
     }
 
     #[test]
-    fn back_to_back_requests_are_polled_for() {
-        assert_eq!(polls(|_| 50, |n| n % 2 == 0), 92);
+    fn quick_callers_are_polled_for_in_spite_of_hiccups() {
+        let gap = |n, is_polling| {
+            if n % 100 == 0 {
+                5000
+            } else if is_polling {
+                30
+            } else {
+                60
+            }
+        };
+        assert!(polled_share(|_, is_polling| gap(1, is_polling), every_other) > 0.99);
+        assert!(polled_share(gap, every_other) > 0.9);
+    }
+
+    #[test]
+    fn callers_that_gain_little_are_hardly_ever_polled_for() {
+        assert!(polled_share(|_, is_polling| if is_polling { 60 } else { 70 }, every_other) < 0.02);
+        assert_eq!(polled_share(|_, _| 100, every_other), 0.0);
     }
 
     #[test]
     fn occasional_requests_and_one_way_traffic_are_not() {
-        assert_eq!(polls(|n| if n % 2 == 0 { 1000 } else { 50 }, |n| n % 2 == 0), 0);
-        assert_eq!(polls(|_| 10, |_| false), 0);
+        assert_eq!(polled_share(|n, _| if every_other(n) { 1000 } else { 20 }, every_other), 0.0);
+        assert_eq!(polled_share(|_, _| 10, |_| false), 0.0);
     }
 }
