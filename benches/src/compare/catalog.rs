@@ -114,6 +114,7 @@ fn wide() -> Vec<Load> {
         load("gnatsd-queue", "gnatsd dialect: queue of 12", flood(queue_groups(1, 12))).on(Across(3)).contest(gnatsd).times(2.0),
         load("workers", "Two workers against one: 8 flows", Publish(independent(8), Pace::Flood)).contest(Contest::Workers),
         load("workers-fanin", "Two workers against one: fan-in", flood(fan_in(40))).contest(Contest::Workers),
+        load("workers-subjects", "Two workers against one: fan-in on 16 subjects", flood(Flow { publishers: 8, ..literals(16) })).contest(Contest::Workers),
     ]
 }
 

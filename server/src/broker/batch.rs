@@ -5,7 +5,6 @@
 //! the lock is released: so once an UNSUB has the lock, every earlier delivery is already queued.
 
 use std::cell::Cell;
-use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -18,9 +17,9 @@ use rand::rngs::SmallRng;
 use super::Broker;
 use super::delivery::Courier;
 use super::lookup::Lookup;
-use super::sinks::Tally;
 use super::subscriptions::Editor;
 use super::tables::{Sid, Tables};
+use super::tally::{Shelf, Tally};
 use crate::transport::{Outbox, Staging, Unflushed};
 
 /// A change of interest uses up as much of a batch as this many bytes of output.
@@ -46,17 +45,14 @@ pub(super) struct Work {
     pub matches: Matches,
     pub subject: Vec<u8>,
     pub request: Vec<u8>,
-    /// Whether any stage has a tally to settle.
-    pub has_tallies: bool,
+    pub shelf: Shelf,
 }
 
 impl Scratch {
     fn new() -> Box<Self> {
-        let (staging, spent, spare_lookups, matches, subject, request, has_tallies) =
-            Default::default();
+        let (staging, spent, spare_lookups, matches, subject, request, shelf) = Default::default();
         let rng = rand::make_rng();
-        let work =
-            Work { staging, rng, spent, spare_lookups, matches, subject, request, has_tallies };
+        let work = Work { staging, rng, spent, spare_lookups, matches, subject, request, shelf };
         Box::new(Self { lookup: Lookup::default(), work })
     }
 }
@@ -211,9 +207,9 @@ impl Batch<'_> {
 
     #[inline]
     fn settle_tallies(&mut self) {
-        if mem::take(&mut self.scratch.work.has_tallies) {
-            let tables = self.access.read(self.broker);
-            self.scratch.work.staging.notes().for_each(|tally| mem::take(tally).settle(tables));
+        let Work { shelf, staging, .. } = &mut self.scratch.work;
+        if shelf.has_tallies {
+            shelf.settle(staging.notes(), self.access.read(self.broker));
         }
     }
 

@@ -9,8 +9,9 @@ use smallvec::SmallVec;
 
 use super::batch::Work;
 use super::lookup::{Lookup, Reach};
-use super::sinks::{ANY_OPEN_SINK, Offer, Place, Whereabouts};
+use super::sinks::{ANY_OPEN_SINK, Offer};
 use super::tables::{AccountId, RouteId, Sink, Tables};
+use super::tally::{Place, Whereabouts};
 use super::{Batch, Broker, Client, Crossing, Pick};
 use crate::config::Mapped;
 

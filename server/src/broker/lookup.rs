@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use midge_proto::Subject;
+use midge_proto::{Subject, are_equal};
 use midge_sublist::{Matches, SetId};
 
 use super::tables::{Account, AccountId, RouteId};
@@ -84,8 +84,9 @@ impl Lookup {
         subject: Subject<&[u8]>,
         reach: Reach,
     ) {
-        self.is_repeated =
-            self.subject == subject.as_bytes() && self.account == id && self.reach == reach;
+        self.is_repeated = are_equal(&self.subject, subject.as_bytes())
+            && self.account == id
+            && self.reach == reach;
         if !self.is_repeated {
             (self.account, self.reach) = (id, reach);
             self.refresh(account, subject);

@@ -22,6 +22,7 @@ mod services;
 mod sinks;
 mod subscriptions;
 mod tables;
+mod tally;
 
 use std::sync::Arc;
 

@@ -9,8 +9,9 @@ use rand::RngExt;
 
 use super::delivery::{Courier, OFFER_COST, Picks};
 use super::lookup::{Group, Lookup, QueueSet};
-use super::sinks::{ANY_OPEN_SINK, Offer, Place};
+use super::sinks::{ANY_OPEN_SINK, Offer};
 use super::tables::RemoteInterest;
+use super::tally::Place;
 use super::{Pick, Relay};
 use crate::transport::Condition;
 

@@ -8,7 +8,7 @@
 use midge_proto::{Message, Parser, Repeats, Side, Tail};
 
 use super::Batch;
-use super::sinks::Tally;
+use super::tally::Tally;
 use crate::transport::Traffic;
 
 /// The messages after one whose delivery is being recorded.

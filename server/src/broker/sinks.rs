@@ -5,55 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use midge_proto::{Message, ServerOp, Subject, Word};
-use midge_sublist::{Key, SetId};
 
 use super::delivery::Courier;
-use super::tables::{AccountId, Received, Sink, Subscription, Tables};
+use super::tables::{Received, Sink, Subscription};
+use super::tally::{Place, Whereabouts};
 use crate::transport::{Condition, Output};
-
-/// Deliveries to one subscription that its shared counter does not show yet.
-///
-/// Counting here keeps many publishers of one subscriber from fighting over a cache line.
-#[derive(Default)]
-pub(super) struct Tally {
-    address: usize,
-    whereabouts: Option<Whereabouts>,
-    count: u64,
-}
-
-/// Where a local sink is, until the tables next change.
-#[derive(Clone, Copy)]
-pub(super) struct Place {
-    pub account: AccountId,
-    pub set: SetId,
-    pub index: usize,
-}
-
-/// How to find a subscription again.
-#[derive(Clone, Copy)]
-pub(super) enum Whereabouts {
-    At(Place),
-    Under(AccountId, Key),
-}
-
-impl Tally {
-    pub(super) fn add(&mut self, count: u64) {
-        self.count += count;
-    }
-
-    #[inline(never)]
-    pub(super) fn settle(&self, tables: &Tables) {
-        let sink = self.whereabouts.filter(|_| self.count > 0).and_then(|it| match it {
-            Whereabouts::At(Place { account, set, index }) => {
-                tables.account(account).local.members(set).get(index)
-            }
-            Whereabouts::Under(account, key) => tables.account(account).local.get(key),
-        });
-        if let Some(Sink::Client(subscription)) = sink {
-            subscription.delivered.fetch_add(self.count, Relaxed);
-        }
-    }
-}
 
 /// What came of offering a message to a sink.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -168,16 +124,10 @@ impl Courier<'_> {
         }
 
         let (output, tally) = self.work.staging.to(&client.outbox);
-        let address = (&raw const *subscription).addr();
-        if tally.address == address {
-            tally.count += 1;
+        if tally.is_for(subscription) {
+            tally.add(1);
         } else if subscription.max == 0 {
-            subscription.delivered.fetch_add(1, Relaxed);
-            if tally.count > 0 {
-                tally.settle(self.tables);
-            }
-            *tally = Tally { address, whereabouts: Some(whereabouts), count: 0 };
-            self.work.has_tallies = true;
+            self.work.shelf.switch(tally, (subscription, whereabouts), self.tables);
         }
         subscription.frame(message, output);
         Offer::Taken

@@ -7,8 +7,8 @@ use midge_proto::{Filter, Subject, Word};
 use midge_sublist::{Index, Key, Set};
 use tokio::sync::mpsc;
 
-use super::sinks::Tally;
 use super::tables::{AccountId, Received, Sink, Subscriber, Subscription, Tables};
+use super::tally::Tally;
 use super::{Batch, Broker, Change, ChangeKind, Client, Rights};
 use crate::transport::Staging;
 

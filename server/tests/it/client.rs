@@ -227,3 +227,17 @@ fn a_burst_on_one_subject_is_delivered_just_like_single_messages() {
     let mut verbose = Wire::open(node.addresses().client);
     assert_eq!(verbose.exchange("PUB b 0\r\n\r\n".repeat(50)), ["+OK"; 50]);
 }
+
+#[test]
+fn a_late_limit_counts_every_earlier_message_however_the_subscriptions_took_turns() {
+    let node = node("");
+    for count in [2, 7, 700] {
+        let each = |line: &dyn Fn(usize) -> String| (0..count).map(line).collect::<String>();
+        let round = each(&|n| format!("PUB s.{n} 0\r\n\r\n"));
+        let mut client = Wire::connect(&node);
+        client.exchange(each(&|n| format!("SUB s.{n} {n}\r\n")));
+        let limits = each(&|n| format!("UNSUB {n} 7\r\n"));
+        let frames = client.exchange([round.repeat(5), limits, round.repeat(5)].concat());
+        assert_eq!(frames.len(), 7 * count);
+    }
+}
