@@ -32,4 +32,6 @@ pub use parser::{Limits, Parser, Side};
 pub use repeats::{Repeats, Tail};
 pub use route::{Groups, Route, RouteOp};
 pub use server::{Server, ServerOp};
+#[doc(hidden)]
+pub use subject::are_equal;
 pub use subject::{Escaped, Filter, Subject, SubjectError, Word};

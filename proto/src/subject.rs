@@ -26,7 +26,7 @@ pub enum SubjectError {
 
 /// Most words are so short that a call to `memcmp` costs more than the comparing.
 #[inline(always)]
-pub(crate) fn are_equal(one: &[u8], other: &[u8]) -> bool {
+pub fn are_equal(one: &[u8], other: &[u8]) -> bool {
     #[inline(always)]
     fn ends<const N: usize>(text: &[u8]) -> Option<(&[u8; N], &[u8; N])> {
         text.first_chunk().zip(text.last_chunk())

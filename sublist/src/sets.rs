@@ -8,7 +8,7 @@ use std::hint::black_box;
 use std::iter;
 use std::ops::ControlFlow;
 
-use midge_proto::{Filter, Word};
+use midge_proto::{Filter, Word, are_equal};
 
 use crate::matches::{Matches, SetId};
 use crate::members::Members;
@@ -124,14 +124,19 @@ impl<T> Sets<T> {
         out.clear();
         let Matches { plain, queued, group_ends, forks } = out;
         let mut filters_with_queues = 0;
-        let _ = self.visit_heads(subject, forks, |head| {
-            let already_queued = queued.len();
-            for (id, entry) in self.chain(head) {
-                if entry.queue.is_some() { queued.push(id) } else { plain.push(id) }
-            }
-            filters_with_queues += usize::from(queued.len() > already_queued);
-            ControlFlow::Continue(())
-        });
+        let _ = self.visit_heads(
+            subject,
+            forks,
+            #[inline(always)]
+            |head| {
+                let already_queued = queued.len();
+                for (id, entry) in self.chain(head) {
+                    if entry.queue.is_some() { queued.push(id) } else { plain.push(id) }
+                }
+                filters_with_queues += usize::from(queued.len() > already_queued);
+                ControlFlow::Continue(())
+            },
+        );
 
         if filters_with_queues <= 1 {
             // The names on one filter all differ.
@@ -189,7 +194,7 @@ impl<T> Sets<T> {
 
     #[inline]
     fn literal_head(&self, hash: Hash, text: &[u8]) -> Option<Slot> {
-        self.literals.slots.find(hash, |slot| self.entries[slot].filter.as_bytes() == text)
+        self.literals.slots.find(hash, |slot| are_equal(self.entries[slot].filter.as_bytes(), text))
     }
 
     fn queue_hash(&self, filter: Filter<&[u8]>, queue: Word<&[u8]>) -> Hash {

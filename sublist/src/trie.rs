@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 
-use midge_proto::Filter;
+use midge_proto::{Filter, are_equal};
 use smallvec::SmallVec;
 
 use crate::slab::{Slab, Slot};
@@ -114,16 +114,20 @@ impl Trie {
             let node = &self.nodes[at];
             // The last token has no dot after it, which puts `start` beyond the end.
             let Some(rest) = subject.get(start..) else {
-                node.exact.map_or(ControlFlow::Continue(()), &mut visit)?;
+                if let Some(exact) = node.exact {
+                    visit(exact)?;
+                }
                 next = None;
                 continue;
             };
-            node.tail.map_or(ControlFlow::Continue(()), &mut visit)?;
+            if let Some(tail) = node.tail {
+                visit(tail)?;
+            }
             if node.is_leaf() {
                 next = None;
                 continue;
             }
-            let len = rest.iter().position(|&byte| byte == b'.').unwrap_or(rest.len());
+            let len = token_len(rest);
             let end = start + len + 1;
             let child = self.child(node, &rest[..len]);
             if let (Some(_), Some(star)) = (child, node.star) {
@@ -134,13 +138,22 @@ impl Trie {
         ControlFlow::Continue(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn child(&self, node: &Node, token: &[u8]) -> Option<Slot> {
-        let is_wanted = |child: Slot| self.nodes[child].token.as_ref() == token;
         match &node.children {
-            Children::Few(few) => few.iter().copied().find(|&child| is_wanted(child)),
-            Children::Many(table) => table.slots.find(table.hash([token]), is_wanted),
+            Children::Few(few) => few.iter().copied().find(
+                #[inline(always)]
+                |&child| self.has_token(child, token),
+            ),
+            Children::Many(table) => {
+                table.slots.find(table.hash([token]), |child| self.has_token(child, token))
+            }
         }
+    }
+
+    #[inline(always)]
+    fn has_token(&self, node: Slot, token: &[u8]) -> bool {
+        are_equal(self.nodes[node].token.as_ref(), token)
     }
 
     fn add_child(&mut self, parent: Slot, token: &[u8]) -> Slot {
@@ -178,15 +191,40 @@ impl Trie {
     }
 }
 
+const ONES: u64 = u64::MAX / 0xFF;
+
+/// Zero in each byte where `block` has a dot.
+#[inline(always)]
+fn unlike_dots(block: &[u8; 8]) -> u64 {
+    u64::from_le_bytes(*block) ^ (ONES * b'.' as u64)
+}
+
+/// Marks the zero bytes of `word`. A borrow can mark a wrong byte, but only after a right one.
+#[inline(always)]
+fn zero_bytes(word: u64) -> u64 {
+    word.wrapping_sub(ONES) & !word & (ONES * 0x80)
+}
+
+/// The length of the first token, looking at eight bytes at a time.
+#[inline(always)]
+fn token_len(text: &[u8]) -> usize {
+    let (blocks, rest) = text.as_chunks();
+    for (index, block) in blocks.iter().enumerate() {
+        let dots = zero_bytes(unlike_dots(block));
+        if dots != 0 {
+            return 8 * index + dots.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * blocks.len() + rest.iter().position(|&byte| byte == b'.').unwrap_or(rest.len())
+}
+
 #[inline]
 fn has_empty_token(subject: &[u8]) -> bool {
     /// Whether two of these bytes in a row are dots.
     fn has_doubled_dot(block: &[u8; 8]) -> bool {
-        const ONES: u64 = u64::MAX / 0xFF;
-        let differences = u64::from_le_bytes(*block) ^ (ONES * b'.' as u64);
+        let differences = unlike_dots(block);
         // A byte of this is zero where it and the next are dots. The last has no next.
-        let pairs = differences | differences >> 8 | 0xFF << 56;
-        pairs.wrapping_sub(ONES) & !pairs & (ONES * 0x80) != 0
+        zero_bytes(differences | differences >> 8 | 0xFF << 56) != 0
     }
     let doubled = match subject.last_chunk() {
         Some(last) => {
@@ -204,11 +242,13 @@ fn has_empty_token(subject: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn an_empty_token_is_found_at_every_position_and_length() {
+    fn the_first_dot_and_an_empty_token_are_found_at_every_position_and_length() {
         for (len, dots) in (1..=17).flat_map(|len| (0..1 << len).map(move |dots| (len, dots))) {
             let subject: Vec<u8> = (0..len).map(|at| b"/."[dots >> at & 1]).collect();
             let expected = subject.split(|&byte| byte == b'.').any(<[u8]>::is_empty);
             assert_eq!(super::has_empty_token(&subject), expected, "{subject:?}");
+            let first = subject.split(|&byte| byte == b'.').next().unwrap();
+            assert_eq!(super::token_len(&subject), first.len(), "{subject:?}");
         }
     }
 }

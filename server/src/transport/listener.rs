@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
 use socket2::{Domain, SockRef, Socket, Type};
@@ -46,6 +46,8 @@ impl Listener {
         };
         socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
+        // Accepted sockets inherit these.
+        tune(&socket);
         socket.bind(&bind_to.into())?;
         socket.listen(BACKLOG)?;
         let socket = TcpListener::from_std(socket.into())?;
@@ -69,7 +71,6 @@ impl Listener {
                     self.warn(&"too few file descriptors left");
                 }
                 Ok((socket, peer)) => {
-                    tune(&socket);
                     return (socket, SocketAddr::new(peer.ip().to_canonical(), peer.port()));
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -106,10 +107,25 @@ fn is_in_reserve(socket: &TcpStream) -> bool {
 }
 
 /// Sets the options that every client and route socket has. None is essential.
-pub(crate) fn tune(socket: &TcpStream) {
+pub(crate) fn tune(socket: &impl AsFd) {
     let socket = SockRef::from(socket);
     _ = socket.set_tcp_nodelay(true);
     // With less unsent data in the kernel, a reader's progress shows sooner.
     #[cfg(target_os = "linux")]
     let _ = socket.set_tcp_notsent_lowat(1 << 20);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_accepted_socket_is_tuned() {
+        let mut listener = Listener::bind("127.0.0.1", 0).unwrap();
+        let _peer = TcpStream::connect(listener.address()).await.unwrap();
+        let (socket, _) = listener.accept().await;
+        assert!(socket.nodelay().unwrap());
+        #[cfg(target_os = "linux")]
+        assert_eq!(SockRef::from(&socket).tcp_notsent_lowat().unwrap(), 1 << 20);
+    }
 }
