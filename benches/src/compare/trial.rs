@@ -30,9 +30,6 @@ const FIRST_PINGS: Duration = Duration::from_secs(3);
 /// Long enough to take in either server's periodic chores.
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
-/// Fewer would leave p99.9 to a single hiccup of the machine.
-const MIN_TIMED_MESSAGES: f64 = 10_000.0;
-
 const WINDOWS: [usize; 4] = [64 << 10, 256 << 10, 1 << 20, 4 << 20];
 
 /// How many clients of the connect load are under way at once.
@@ -141,9 +138,7 @@ impl<'a> Trial<'a> {
                 self.warm_round(Run { one_per_write: true, ..flood }).await
             }
             Work::Publish(_, Pace::PerSecond(rate)) => {
-                let needed = Duration::from_secs_f64((MIN_TIMED_MESSAGES / rate).max(2.0));
-                let run = Run::new(Limit::Time(time.max(needed)));
-                self.warm_round(Run { rate: Some(rate), busy_poll: true, ..run }).await
+                self.warm_round(Run { rate: Some(rate), busy_poll: true, ..long }).await
             }
             Work::Request(_) => self.warm_round(Run { busy_poll: true, ..flood }).await,
             Work::Beside(_, disturbance) => self.beside(disturbance, long).await,
