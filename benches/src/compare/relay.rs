@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use midge_cli::load::Tape;
+use midge_cli::load::{ReadBuffer, Tape};
 use serde::Serialize;
 
 use super::Settings;
@@ -14,7 +14,7 @@ use super::shapes::SIZE;
 use crate::median::median;
 
 const BLOCK: usize = 256 * 1024;
-const WINDOW: usize = 4 * BLOCK;
+const WINDOW: usize = 8 * BLOCK;
 
 /// Medians over the rounds.
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -68,17 +68,18 @@ fn write_all(mut socket: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
 }
 
 fn relay(left: TcpStream, right: TcpStream) -> io::Result<()> {
-    let mut buffer = vec![0; BLOCK];
+    let mut buffer = ReadBuffer::new(WINDOW / 2);
+    let buffer = buffer.room();
     loop {
         for (mut from, to) in [(&left, &right), (&right, &left)] {
-            let len = moved(from.read(&mut buffer))?;
+            let len = moved(from.read(buffer))?;
             write_all(to, &buffer[..len])?;
         }
     }
 }
 
 fn bandwidth(near: &mut TcpStream, far: &mut TcpStream, time: Duration) -> io::Result<f64> {
-    let (tape, mut buffer) = (Tape::new(vec![b'x'; BLOCK])?, vec![0; BLOCK]);
+    let (tape, mut buffer) = (Tape::new(vec![b'x'; BLOCK])?, ReadBuffer::new(BLOCK));
     let (started, mut sent, mut received) = (Instant::now(), 0, 0);
     loop {
         if started.elapsed() >= time {
@@ -88,7 +89,7 @@ fn bandwidth(near: &mut TcpStream, far: &mut TcpStream, time: Duration) -> io::R
         } else if sent - received < WINDOW {
             sent += moved(tape.write_to(&*near, 0..BLOCK))?;
         }
-        received += moved(far.read(&mut buffer))?;
+        received += moved(far.read(buffer.room()))?;
     }
 }
 

@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 
 use super::scanner::{Event, Scanner};
 use super::waiting::Waiting;
-use super::{Arrival, LoadError, Run, Subscription, Tape};
+use super::{Arrival, LoadError, ReadBuffer, Run, Subscription, Tape};
 use crate::connection::{Dialer, Link, ServerUrl, Stream};
 use crate::terminal::Inert;
 
@@ -28,11 +28,8 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(60);
 /// Up to this many bytes, passing pages to the socket saves nothing.
 const CHEAPER_TO_COPY: usize = 8 << 10;
 
-/// Keeps reads away from the start of a page, to which some processors copy slowly.
-const SKEW: usize = 2048;
-
 thread_local! {
-    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; SKEW + 256 * 1024]);
+    static READ_BUFFER: RefCell<ReadBuffer> = RefCell::new(ReadBuffer::new(256 * 1024));
 }
 
 /// A server, and how to log in to it.
@@ -209,7 +206,7 @@ impl Client {
         self.write_outbox().await?;
         poll_fn(|context| {
             READ_BUFFER.with_borrow_mut(|buffer| {
-                let buffer = &mut buffer[SKEW..];
+                let buffer = buffer.room();
                 Poll::Ready(match ready!(self.poll_read(context, buffer))? {
                     0 => Err(LoadError::Closed),
                     len => self.digest(&buffer[..len], &mut on_arrival),

@@ -6,6 +6,7 @@
 //! server's CPU time around the measured part alone.
 
 mod barrier;
+mod buffer;
 mod client;
 mod error;
 mod flow;
@@ -20,6 +21,7 @@ mod tape;
 mod waiting;
 
 pub use barrier::Barrier;
+pub use buffer::ReadBuffer;
 pub use client::{Client, Endpoint, Placement};
 pub use error::LoadError;
 pub use flow::{Flow, Subscription};

@@ -1,0 +1,19 @@
+//! Room to read into, away from the start of a page, to which some processors copy slowly.
+
+const SKEW: usize = 2048;
+
+/// A buffer for large reads.
+#[derive(Debug)]
+pub struct ReadBuffer(Vec<u8>);
+
+impl ReadBuffer {
+    /// With `len` bytes of room.
+    pub fn new(len: usize) -> Self {
+        Self(vec![0; SKEW + len])
+    }
+
+    /// All of that room.
+    pub fn room(&mut self) -> &mut [u8] {
+        &mut self.0[SKEW..]
+    }
+}
