@@ -138,7 +138,15 @@ impl<T> Sets<T> {
             },
         );
 
-        if filters_with_queues <= 1 {
+        if filters_with_queues > 0 {
+            self.group(queued, group_ends, filters_with_queues);
+        }
+    }
+
+    /// Brings the sets of each queue name together, and notes where each name ends.
+    #[inline(never)]
+    fn group(&self, queued: &mut [SetId], group_ends: &mut Vec<usize>, filters: usize) {
+        if filters == 1 {
             // The names on one filter all differ.
             return group_ends.extend(1..queued.len() + 1);
         }
@@ -188,13 +196,22 @@ impl<T> Sets<T> {
         let slots = hashes.map(|hash| self.literals.slots.find(hash?, |_| true));
         let entries = slots.map(|slot| Some(self.entries.cell(slot?)));
         for entry in entries.into_iter().flatten().flatten() {
-            black_box((entry.filter.as_bytes().len(), entry.members.values().len(), entry.next));
+            black_box((
+                entry.filter.as_bytes().len(),
+                entry.members.values().len(),
+                entry.members.key_at(0),
+                entry.next,
+            ));
         }
     }
 
     #[inline]
     fn literal_head(&self, hash: Hash, text: &[u8]) -> Option<Slot> {
-        self.literals.slots.find(hash, |slot| are_equal(self.entries[slot].filter.as_bytes(), text))
+        self.literals.slots.find(
+            hash,
+            #[inline(always)]
+            |slot| are_equal(self.entries[slot].filter.as_bytes(), text),
+        )
     }
 
     fn queue_hash(&self, filter: Filter<&[u8]>, queue: Word<&[u8]>) -> Hash {

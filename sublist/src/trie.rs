@@ -141,10 +141,15 @@ impl Trie {
     #[inline(always)]
     fn child(&self, node: &Node, token: &[u8]) -> Option<Slot> {
         match &node.children {
-            Children::Few(few) => few.iter().copied().find(
-                #[inline(always)]
-                |&child| self.has_token(child, token),
-            ),
+            Children::Few(few) => {
+                // `find` would not be inlined.
+                for &child in few {
+                    if self.has_token(child, token) {
+                        return Some(child);
+                    }
+                }
+                None
+            }
             Children::Many(table) => {
                 table.slots.find(table.hash([token]), |child| self.has_token(child, token))
             }

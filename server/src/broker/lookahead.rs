@@ -4,8 +4,8 @@ use midge_proto::{Parser, Side};
 
 use super::Batch;
 
-/// About as many cache misses as a core can have under way.
-const MESSAGES: usize = 16;
+/// Enough to keep as many cache misses under way as a core can.
+const MESSAGES: usize = 32;
 
 impl Batch<'_> {
     /// Call this for each message that is not part of a run, with the input that starts with it.
