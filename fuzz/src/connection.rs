@@ -29,8 +29,10 @@ pub fn connection(input: &[u8]) {
     if !sent.iter().any(is_unpredictable) {
         assert_eq!((&whole.controls, &whole.messages), (&split.controls, &split.messages));
     }
-    // A SUB is judged only if its sid is free, which may hang on which member reached its limit.
-    let is_certain = |control: &&Control<'_>| **control != Control::Err(b"Invalid Subject");
+    // A SUB is judged only if its sid is free, and else acknowledged. That may hang on which
+    // member reached its limit.
+    let is_certain =
+        |control: &&Control<'_>| !matches!(control, Control::Ok | Control::Err(b"Invalid Subject"));
     assert!(whole.controls.iter().filter(is_certain).eq(split.controls.iter().filter(is_certain)));
 }
 

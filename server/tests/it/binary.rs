@@ -250,7 +250,11 @@ fn a_log_pipe_that_is_full_or_closed_stalls_neither_clients_nor_the_exit() {
 fn a_users_password_may_not_come_from_an_empty_variable() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("conf");
-    for login in ["user: ann, password: $PW", "users: [{ user: ann, password: $PW }]"] {
+    for login in [
+        "user: ann, password: $PW",
+        "user: $PW, password: $PW",
+        "users: [{ user: ann, password: $PW }]",
+    ] {
         fs::write(&path, format!("authorization {{ {login} }}")).unwrap();
         let output =
             Command::new(BINARY).args(["-t", "-c"]).arg(&path).env("PW", "").output().unwrap();

@@ -24,7 +24,8 @@ use crate::transport::{Condition, Consumed, Traffic, Unflushed, first_line};
 /// How soon a snapshot that has filled the socket looks for room again.
 const SNAPSHOT_PAUSE: Duration = Duration::from_millis(1);
 
-/// Publishers may keep the socket full for ever. After this long, a step joins their backlog.
+/// Publishers may keep the socket full for ever. After this long a step joins their backlog,
+/// and they are paced for it.
 const SNAPSHOT_PATIENCE: Duration = Duration::from_millis(20);
 
 pub struct OpenRoute {

@@ -81,7 +81,9 @@ impl Draft {
             }
             _ => {}
         }
-        if let Some(value) = self.password.as_ref().filter(|_| user.is_some()) {
+        if let Some(value) =
+            self.password.as_ref().filter(|_| user.is_some() || is_open && self.user.is_some())
+        {
             check_password(value)?;
         }
         Ok((token, user.map(|user| Credentials { user, password: password.unwrap_or_default() })))

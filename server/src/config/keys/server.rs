@@ -88,7 +88,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// Poll briefly before sleeping while traffic is brisk, which shortens round trips.
     "poll".default("true").extension().fixed(same!(|o| o.poll))
         => draft.options.poll = value.boolean()?;
-    /// Let small writes gather for 40 µs while a thread gets over 120,000 a second, which halves its CPU use.
+    /// Let small writes gather for 40 µs while they cause over 120,000 deliveries a second on one thread, which halves its CPU use.
     "coalesce".default("true").extension().fixed(same!(|o| o.coalesce))
         => draft.options.coalesce = value.boolean()?;
 

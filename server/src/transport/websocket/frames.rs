@@ -86,6 +86,11 @@ struct FrameReader<C> {
 }
 
 impl<C: Carrier> FrameReader<C> {
+    fn limit(&self) -> usize {
+        let is_authenticated = self.probation.is_over.load(Ordering::Relaxed);
+        if is_authenticated { self.limits.authenticated } else { self.limits.stranger }
+    }
+
     /// The payload of the next data message, or `None` at the end.
     fn poll_payload(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Error>> {
         if std::mem::take(&mut self.should_pause) {
@@ -93,9 +98,8 @@ impl<C: Carrier> FrameReader<C> {
             return Poll::Pending;
         }
         let is_authenticated = self.probation.is_over.load(Ordering::Relaxed);
-        let limit = if is_authenticated { self.limits.authenticated } else { self.limits.stranger };
         let mut frames = self.frames.lock();
-        frames.limits_mut().set_max_payload_len(Some(limit));
+        frames.limits_mut().set_max_payload_len(Some(self.limit()));
         loop {
             // Else a peer that pings and never reads would pile up pongs.
             if self.owes_pong {
@@ -131,7 +135,8 @@ impl<C: Carrier> FrameReader<C> {
 
 impl<C: Carrier> Reader for FrameReader<C> {
     fn held(&self) -> usize {
-        self.unfinished.load(Ordering::Relaxed) + self.unread.len()
+        // Empty fragments count on the wire, but hold nothing.
+        self.unfinished.load(Ordering::Relaxed).min(self.limit()) + self.unread.len()
     }
 }
 
