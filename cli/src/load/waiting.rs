@@ -16,9 +16,8 @@ const FEW_RECEIVERS: usize = 2;
 /// About 100 µs, after which timers get their turn.
 const DIRECT_POLLS_IN_A_ROW: usize = 64;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Waiting {
-    #[default]
     Asleep,
     /// Asks the runtime over and over which sockets are ready.
     Polling,

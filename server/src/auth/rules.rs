@@ -1,6 +1,6 @@
 //! An allow or deny list, indexed for the lookup that every message needs.
 
-use midge_proto::{Filter, Subject, Word};
+use midge_proto::{Filter, Subject, Word, are_equal};
 use midge_sublist::Sublist;
 
 use crate::config::Rule;
@@ -108,10 +108,10 @@ impl Pattern {
     #[inline]
     fn matches(&self, subject: Subject<&[u8]>) -> bool {
         let prefix = &self.filter.as_bytes()[..self.prefix_length];
-        if prefix.first().is_some_and(|first| Some(first) != subject.as_bytes().first()) {
+        let parts = subject.as_bytes().split_at_checked(prefix.len());
+        let Some((_, tail)) = parts.filter(|(start, _)| are_equal(start, prefix)) else {
             return false;
-        }
-        let Some(tail) = subject.as_bytes().strip_prefix(prefix) else { return false };
+        };
         match &self.rest {
             None => tail.is_empty(),
             Some(rest) => Subject::new(tail).is_ok_and(|tail| rest.matches(tail)),

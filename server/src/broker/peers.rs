@@ -134,10 +134,11 @@ impl Batch<'_> {
         weight: u32,
     ) {
         let tables = self.edit().tables;
-        if weight == 0 && tables.find_account(account.as_bytes()).is_none() {
-            return;
-        }
-        let account = tables.intern(account);
+        let account = match weight {
+            0 => tables.find_account(account.as_bytes()),
+            _ => Some(tables.intern(account)),
+        };
+        let Some(account) = account else { return };
         let name = Name::Set(account, filter, queue);
         let hash = tables.hasher.hash_one(name) as u32;
         match tables.find_interest(route, name, hash) {

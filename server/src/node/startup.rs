@@ -44,19 +44,22 @@ pub enum StartError {
     Threads(#[from] io::Error),
 }
 
-pub(super) fn check(options: &Options) -> Result<(), StartError> {
+/// The steps of a start that need neither a thread nor a socket.
+fn prepare(options: &Arc<Options>) -> Result<(Settings, Security), StartError> {
     options.validate()?;
-    Settings::new(Arc::new(options.clone()))?;
-    Security::new(options)?;
+    Ok((Settings::new(options.clone())?, Security::new(options)?))
+}
+
+pub(super) fn check(options: &Options) -> Result<(), StartError> {
+    prepare(&Arc::new(options.clone()))?;
+    // A start builds this later, along with what needs the bound route port.
     options.cluster.as_ref().map(RouteTls::new).transpose()?;
     Ok(())
 }
 
 pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, StartError> {
-    options.validate()?;
     let options = Arc::new(options);
-    let settings = Settings::new(options.clone())?;
-    let security = Security::new(&options)?;
+    let (settings, security) = prepare(&options)?;
 
     let stopped = CancellationToken::new();
     let stop_on_failure = stopped.clone().drop_guard();

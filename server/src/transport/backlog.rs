@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
-use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -44,9 +43,7 @@ impl Backlog {
         self.footprint += frames.footprint();
         match self.runs.back_mut() {
             Some(last) if last.footprint() + frames.footprint() < JOIN_BELOW => last.absorb(frames),
-            _ if will_wait && frames.is_sparse() => {
-                self.runs.push_back_mut(Frames::default()).absorb(frames);
-            }
+            _ if will_wait => self.runs.push_back_mut(frames).compact(),
             _ => self.runs.push_back(frames),
         }
     }
@@ -58,10 +55,7 @@ impl Backlog {
 
     /// For runs that were expected to be written at once, and now have to wait.
     pub(super) fn compact(&mut self) {
-        for run in self.runs.iter_mut().filter(|run| run.is_sparse()) {
-            let sparse = mem::take(run);
-            run.absorb(sparse);
-        }
+        self.runs.iter_mut().for_each(Frames::compact);
     }
 
     /// Writes until all is out, the writer blocks, or the turn is used up.

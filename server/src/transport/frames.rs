@@ -74,6 +74,14 @@ impl Frames {
         self.filled < self.buffer.capacity() / 2
     }
 
+    /// If it is sparse, moves to a buffer of its own size and recycles the other.
+    pub(super) fn compact(&mut self) {
+        if self.is_sparse() {
+            let sparse = mem::take(self);
+            self.absorb(sparse);
+        }
+    }
+
     pub(super) fn copied(&self) -> &[u8] {
         &self.buffer[..self.filled]
     }

@@ -10,7 +10,7 @@ use midge_server::Node;
 use midge_server::config::Options;
 use socket2::SockRef;
 
-use crate::fixture::{PATIENCE, Wire, node, options};
+use crate::fixture::{PATIENCE, Wire, eventually, is_cut, node, options};
 
 const SIZE: usize = 64 << 10;
 
@@ -67,9 +67,7 @@ fn a_reader_that_stops_is_cut_at_the_write_deadline() {
     let mut publisher = Wire::connect_with(&node, r#""no_responders":true"#);
     publish_numbered(&mut publisher, "a", 0..150);
     publisher.exchange("SUB r 1\r\n");
-    crate::fixture::eventually("nobody is subscribed", || {
-        publisher.exchange("PUB a r 0\r\n\r\n").pop()
-    });
+    eventually("nobody is subscribed", || publisher.exchange("PUB a r 0\r\n\r\n").pop());
     assert!(stuck.until_closed().len() < 150);
 }
 
@@ -140,11 +138,9 @@ fn half_received_payloads_count_towards_the_total_budget() {
         );
         sender.stream.set_nonblocking(true).unwrap();
     }
-    let is_cut = |wire: &&Wire| match wire.stream.peek(&mut [0]) {
-        Ok(count) => count == 0,
-        Err(error) => error.kind() != std::io::ErrorKind::WouldBlock,
-    };
-    crate::fixture::eventually("some senders are cut", || senders.iter().find(is_cut).map(drop));
+    eventually("some senders are cut", || {
+        senders.iter().find(|wire| is_cut(&wire.stream)).map(drop)
+    });
     assert_eq!(Wire::subscribe(&node, "a 1").exchange("PUB a 2\r\nhi\r\n"), ["MSG a 1 2|hi"]);
 }
 

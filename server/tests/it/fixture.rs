@@ -77,6 +77,14 @@ impl Wire {
     }
 }
 
+/// Whether the node has hung up on a socket that does not block.
+pub fn is_cut(socket: &TcpStream) -> bool {
+    match socket.peek(&mut [0]) {
+        Ok(count) => count == 0,
+        Err(error) => error.kind() != ErrorKind::WouldBlock,
+    }
+}
+
 pub fn connect_line(fields: &str) -> String {
     let mut connect =
         serde_json::json!({"verbose": false, "pedantic": false, "headers": true, "protocol": 1});

@@ -8,7 +8,7 @@ use midge_server::Node;
 
 use crate::auth::{self, NOTHING, REFUSED, login, token};
 use crate::certificates::{Authority, dial};
-use crate::fixture::{Wire, connect_line, node};
+use crate::fixture::{Wire, connect_line, eventually, is_cut, node};
 
 const FINAL: u8 = 0x80;
 const CONTINUATION: u8 = 0;
@@ -336,11 +336,9 @@ fn half_received_messages_count_towards_the_total_budget() {
         _ = sender.stream.socket.write_all(&start);
         sender.stream.socket.set_nonblocking(true).unwrap();
     }
-    let is_cut = |wire: &&Wire<Frames<TcpStream>>| match wire.stream.socket.peek(&mut [0]) {
-        Ok(count) => count == 0,
-        Err(error) => error.kind() != io::ErrorKind::WouldBlock,
-    };
-    crate::fixture::eventually("some senders are cut", || senders.iter().find(is_cut).map(drop));
+    eventually("some senders are cut", || {
+        senders.iter().find(|wire| is_cut(&wire.stream.socket)).map(drop)
+    });
 }
 
 #[test]

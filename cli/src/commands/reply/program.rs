@@ -6,8 +6,7 @@ use anyhow::{Context, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
-use crate::connection::OwnedMessage;
-use crate::connection::PublishError;
+use crate::connection::{OwnedMessage, PublishError};
 
 /// Systems refuse to start a program with a much larger environment.
 const LONGEST_VARIABLE: usize = 64 << 10;

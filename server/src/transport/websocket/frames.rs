@@ -86,9 +86,12 @@ struct FrameReader<C> {
 }
 
 impl<C: Carrier> FrameReader<C> {
+    fn is_authenticated(&self) -> bool {
+        self.probation.is_over.load(Ordering::Relaxed)
+    }
+
     fn limit(&self) -> usize {
-        let is_authenticated = self.probation.is_over.load(Ordering::Relaxed);
-        if is_authenticated { self.limits.authenticated } else { self.limits.stranger }
+        if self.is_authenticated() { self.limits.authenticated } else { self.limits.stranger }
     }
 
     /// The payload of the next data message, or `None` at the end.
@@ -97,7 +100,6 @@ impl<C: Carrier> FrameReader<C> {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let is_authenticated = self.probation.is_over.load(Ordering::Relaxed);
         let mut frames = self.frames.lock();
         frames.limits_mut().set_max_payload_len(Some(self.limit()));
         loop {
@@ -109,7 +111,7 @@ impl<C: Carrier> FrameReader<C> {
             match ready!(frames.poll_next_unpin(cx)) {
                 None => return Poll::Ready(Ok(None)),
                 Some(Ok(message)) if message.is_binary() || message.is_text() => {
-                    self.should_pause = !is_authenticated;
+                    self.should_pause = !self.is_authenticated();
                     self.unfinished.store(0, Ordering::Relaxed);
                     return Poll::Ready(Ok(Some(message.into_payload().into())));
                 }
