@@ -101,12 +101,6 @@ pub(super) fn end_turn() {
     }
 }
 
-/// By default Linux lets each of a thread's sleeps run 50 µs over.
-pub(super) fn sharpen_timers() {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

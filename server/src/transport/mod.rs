@@ -21,6 +21,7 @@ mod offload;
 mod outbox;
 mod pacing;
 mod polling;
+mod scheduling;
 mod staging;
 mod stream;
 mod tls;

@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::scheduling;
 use crate::config::CORES;
 
 /// A handle to the node's background threads.
@@ -74,15 +75,8 @@ fn start_runtime(name: &str) -> io::Result<Runtime> {
     Builder::new_multi_thread()
         .worker_threads(CORES.get().div_ceil(2))
         .thread_name(name)
-        .on_thread_start(lower_priority)
+        .on_thread_start(scheduling::make_background)
         .build()
-}
-
-/// Leaves this thread a tenth of a contended core, so that a busy node still admits clients.
-fn lower_priority() {
-    // Elsewhere niceness belongs to the whole process.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::nice(10);
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::task::unconstrained;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{coalescing, idleness, polling};
+use super::{coalescing, idleness, polling, scheduling};
 use crate::config::Options;
 
 /// Dropping the last clone stops the threads, and the tasks on them.
@@ -37,7 +37,7 @@ impl Workers {
                 builder.on_thread_park(coalescing::end_turn);
             }
             let runtime = run_on_thread(&format!("midge-io-{index}"), builder, stop.clone())?;
-            runtime.spawn(async { coalescing::sharpen_timers() });
+            runtime.spawn(async { scheduling::make_prompt() });
             runtime.spawn(idleness::run());
             if options.poll {
                 runtime.spawn(polling::run());
