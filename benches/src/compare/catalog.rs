@@ -139,6 +139,7 @@ fn latency() -> Vec<Load> {
     vec![
         load("idle", "CPU with 100 idle connections", Idle).among(crowd(100, 100)).times(1.0).heavy(3),
         load("paced-1k", "p99 at 1,000/s", paced(Pace::PerSecond(1e3))).times(1.0),
+        load("paced-contended", "p99 at 1,000/s on a busy core", paced(Pace::PerSecondContended(1e3))).times(1.0),
         load("paced-100k", "p99 at 100,000/s", paced(Pace::PerSecond(1e5))).times(1.0),
         load("paced-half", "p99 at half the peer's peak", paced(Pace::HalfOfPeak)).times(1.0),
     ]

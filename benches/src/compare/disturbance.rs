@@ -1,9 +1,10 @@
-//! The other clients, whose behaviour the measured ones should not feel.
+//! The other clients and programs, whose behaviour the measured ones should not feel.
 //!
 //! They have a thread of their own, so that their work is not timed as the server's.
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -21,6 +22,20 @@ use crate::names::subscription;
 
 /// How many logins of a storm are under way at once.
 const STORM_WIDTH: usize = 32;
+
+/// Computes until it is dropped.
+pub(super) struct BusyThread {
+    _is_wanted: Arc<()>,
+}
+
+impl BusyThread {
+    pub(super) fn start() -> Self {
+        let is_wanted = Arc::new(());
+        let owner = Arc::downgrade(&is_wanted);
+        thread::spawn(move || while owner.strong_count() > 0 {});
+        Self { _is_wanted: is_wanted }
+    }
+}
 
 /// Runs `measure` while the disturbance goes on.
 pub(super) async fn during<T>(

@@ -66,6 +66,8 @@ pub(super) enum Pace {
     Flood,
     OnePerWrite,
     PerSecond(f64),
+    /// The same, while a thread that never sleeps competes for the servers' core.
+    PerSecondContended(f64),
     /// Half of what the peer manages in a flood.
     HalfOfPeak,
 }
@@ -144,8 +146,9 @@ impl Load {
     /// On one plain node, judged by the figure that is usual for the work.
     pub(super) fn new(name: &'static str, title: &'static str, work: Work) -> Self {
         let (figure, is_fresh) = match work {
-            Work::Publish(_, Pace::PerSecond(_) | Pace::HalfOfPeak) => (Figure::P99, false),
-            Work::Publish(..) | Work::Request(_) | Work::Fetch(_) => (Figure::Rate, false),
+            Work::Publish(_, Pace::Flood | Pace::OnePerWrite) => (Figure::Rate, false),
+            Work::Publish(..) => (Figure::P99, false),
+            Work::Request(_) | Work::Fetch(_) => (Figure::Rate, false),
             Work::Subscribe(_) | Work::Connect | Work::Gather(_) => (Figure::Rate, true),
             Work::AsyncNats(_) | Work::NatsBench(_) => (Figure::Rate, false),
             Work::Idle => (Figure::ServerBusy, false),

@@ -11,7 +11,7 @@ use midge_cli::load::{
 };
 use midge_proto::{ClientOp, Encode, Message, Subject};
 
-use super::disturbance::{during, subscriber};
+use super::disturbance::{BusyThread, during, subscriber};
 use super::figure::{Figure, Sample};
 use super::load::{Crowd, Disturbance, Load, Pace, Work};
 use super::meter::Meter;
@@ -127,6 +127,7 @@ impl<'a> Trial<'a> {
         let flood = Run::new(Limit::Time(time));
         // For what has to span a second's polling, a storm's build-up or enough rare events.
         let long = Run { limit: Limit::Time(time.max(Duration::from_secs(2))), ..flood };
+        let paced = |rate| Run { rate: Some(rate), busy_poll: true, ..long };
         match self.load.work {
             Work::Publish(_, Pace::Flood | Pace::HalfOfPeak) => {
                 let window = self.best_window().await?;
@@ -137,8 +138,10 @@ impl<'a> Trial<'a> {
             Work::Publish(_, Pace::OnePerWrite) => {
                 self.warm_round(Run { one_per_write: true, ..flood }).await
             }
-            Work::Publish(_, Pace::PerSecond(rate)) => {
-                self.warm_round(Run { rate: Some(rate), busy_poll: true, ..long }).await
+            Work::Publish(_, Pace::PerSecond(rate)) => self.warm_round(paced(rate)).await,
+            Work::Publish(_, Pace::PerSecondContended(rate)) => {
+                let _rival = self.settings.cores.spawn_server(BusyThread::start)?;
+                self.warm_round(paced(rate)).await
             }
             Work::Request(_) => self.warm_round(Run { busy_poll: true, ..flood }).await,
             Work::Beside(_, disturbance) => self.beside(disturbance, long).await,
