@@ -45,23 +45,26 @@ impl Account {
     }
 }
 
+impl Tables {
+    fn sum(&self, account: Option<AccountId>, count: impl Fn(&Account) -> usize) -> usize {
+        match account {
+            Some(id) => count(self.account(id)),
+            None => self.accounts.iter().map(count).sum(),
+        }
+    }
+}
+
 impl Broker {
     /// Entries in one account or all: clients' subscriptions, the node's own, and peers' interest.
     pub(crate) fn subscription_total(&self, account: Option<AccountId>) -> usize {
-        self.sum(account, Account::len)
+        self.tables.read().sum(account, Account::len)
     }
 
     /// How many such entries have come and gone.
     pub(crate) fn subscriptions_removed(&self, account: Option<AccountId>) -> usize {
-        self.sum(account, |account| account.removed)
-    }
-
-    fn sum(&self, account: Option<AccountId>, count: impl Fn(&Account) -> usize) -> usize {
         let tables = self.tables.read();
-        match account {
-            Some(id) => count(tables.account(id)),
-            None => tables.accounts.iter().map(count).sum(),
-        }
+        let from_vacant = if account.is_none() { tables.removed_from_vacant } else { 0 };
+        from_vacant + tables.sum(account, |account| account.removed)
     }
 
     /// The number of subscriptions of each of `clients`, in the same order.

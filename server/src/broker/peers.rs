@@ -51,7 +51,7 @@ impl Broker {
                     tables.peers.remove(id.0 as usize);
                     return true;
                 };
-                tables.account_mut(account).remove_remote(key);
+                tables.remove_remote(account, key);
             }
             false
         };
@@ -136,7 +136,7 @@ impl Batch<'_> {
         let tables = self.edit().tables;
         let account = match weight {
             0 => tables.find_account(account.as_bytes()),
-            _ => Some(tables.intern(account)),
+            _ => Some(tables.intern_for_peer(account)),
         };
         let Some(account) = account else { return };
         let name = Name::Set(account, filter, queue);
@@ -236,7 +236,7 @@ impl Tables {
     }
 
     fn remove_interest(&mut self, route: RouteId, hash: u32, account: AccountId, key: Key) {
-        self.account_mut(account).remove_remote(key);
+        self.remove_remote(account, key);
         self.peers[route.0 as usize].keys.remove(hash, (account, key));
     }
 }

@@ -1,6 +1,7 @@
 //! The data behind the broker's lock.
 
 use std::collections::HashMap;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -18,7 +19,8 @@ use super::{Client, Route};
 use crate::auth::Permissions;
 use crate::config::{GLOBAL_ACCOUNT, Mapping, Transform};
 
-/// Stays valid for the life of the node, whatever reloads do.
+/// That of an account which was ever configured stays valid for the life of the node, whatever
+/// reloads do. That of any other lasts as long as some peer's interest in it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct AccountId(pub(super) u32);
 
@@ -43,6 +45,10 @@ type TextHasher = std::hash::BuildHasherDefault<std::hash::DefaultHasher>;
 pub(super) struct Tables {
     pub accounts: Vec<Account>,
     account_ids: HashMap<Box<[u8]>, AccountId>,
+    /// Places in `accounts` whose names have been forgotten.
+    vacant_accounts: Vec<AccountId>,
+    /// The sum of their [`Account::removed`].
+    pub removed_from_vacant: usize,
     /// By client id, those clients that have subscribed.
     pub subscribers: hashbrown::HashMap<u64, Subscriber>,
     pub peers: Slab<Peer>,
@@ -60,6 +66,8 @@ pub(super) struct Account {
     pub name: Word,
     /// Peers may announce interest in accounts that this node does not have, or not yet.
     pub is_configured: bool,
+    /// Whether only peers have ever named it, so that nothing but their interest holds its id.
+    is_foreign: bool,
     pub local: Sublist<Sink>,
     pub remote: Sublist<RemoteInterest>,
     /// How many entries have left those two.
@@ -143,6 +151,8 @@ impl Tables {
         let mut tables = Self {
             accounts: Vec::new(),
             account_ids: HashMap::new(),
+            vacant_accounts: Vec::new(),
+            removed_from_vacant: 0,
             subscribers: hashbrown::HashMap::new(),
             peers: Slab::new(),
             hasher: TextHasher::default(),
@@ -176,37 +186,61 @@ impl Tables {
         self.account_ids.get(name).copied()
     }
 
-    /// The account of this name, which is created empty if need be.
+    /// The account of this name, which is created empty if need be, and kept for good.
     pub(super) fn intern(&mut self, name: Word<&[u8]>) -> AccountId {
+        let id = self.intern_for_peer(name);
+        self.account_mut(id).is_foreign = false;
+        id
+    }
+
+    /// The same, but a new account goes again with the last remote interest in it.
+    pub(super) fn intern_for_peer(&mut self, name: Word<&[u8]>) -> AccountId {
         self.find_account(name.as_bytes()).unwrap_or_else(|| {
-            let id = AccountId(self.accounts.len() as u32);
+            let id = self.vacant_accounts.pop().unwrap_or(AccountId(self.accounts.len() as u32));
+            match self.accounts.get_mut(id.0 as usize) {
+                Some(vacant) => *vacant = Account::foreign(name),
+                None => self.accounts.push(Account::foreign(name)),
+            }
             self.account_ids.insert(name.as_bytes().into(), id);
-            self.accounts.push(Account {
-                name: name.to_storage(),
-                is_configured: false,
-                local: Sublist::new(),
-                remote: Sublist::new(),
-                removed: 0,
-                mappings: Sublist::new(),
-                streams: Vec::new(),
-                stand_ins: HashMap::new(),
-                services: Sublist::new(),
-                has_own_services: false,
-                reply_paths: Mutex::default(),
-                reply_sink: None,
-            });
             id
         })
+    }
+
+    pub(super) fn remove_remote(&mut self, id: AccountId, key: Key) {
+        let account = &mut self.accounts[id.0 as usize];
+        if account.remote.remove(key).is_none() {
+            return;
+        }
+        account.removed += 1;
+        if account.is_foreign && account.remote.is_empty() {
+            self.account_ids.remove(account.name.as_bytes());
+            self.vacant_accounts.push(id);
+            self.removed_from_vacant += mem::take(&mut account.removed);
+        }
     }
 }
 
 impl Account {
-    pub(super) fn remove_local(&mut self, key: Key) {
-        self.removed += usize::from(self.local.remove(key).is_some());
+    fn foreign(name: Word<&[u8]>) -> Self {
+        Self {
+            name: name.to_storage(),
+            is_configured: false,
+            is_foreign: true,
+            local: Sublist::new(),
+            remote: Sublist::new(),
+            removed: 0,
+            mappings: Sublist::new(),
+            streams: Vec::new(),
+            stand_ins: HashMap::new(),
+            services: Sublist::new(),
+            has_own_services: false,
+            reply_paths: Mutex::default(),
+            reply_sink: None,
+        }
     }
 
-    pub(super) fn remove_remote(&mut self, key: Key) {
-        self.removed += usize::from(self.remote.remove(key).is_some());
+    pub(super) fn remove_local(&mut self, key: Key) {
+        self.removed += usize::from(self.local.remove(key).is_some());
     }
 
     pub(super) fn subscription(&self, key: Key) -> Option<&Subscription> {
@@ -221,5 +255,41 @@ impl Account {
             Sink::Client(subscription) => Some(subscription),
             Sink::StandIn { .. } | Sink::Replies | Sink::InProcess(_) => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use midge_proto::Filter;
+
+    use super::*;
+
+    fn announce(tables: &mut Tables, account: &str) -> (AccountId, Key) {
+        let id = tables.intern_for_peer(Word::parse(account).unwrap());
+        let interest = RemoteInterest { route: RouteId(0), weight: 1, sid: None };
+        (id, tables.account_mut(id).remote.insert(Filter::parse("a").unwrap(), None, interest))
+    }
+
+    #[test]
+    fn an_account_that_only_peers_named_goes_with_their_last_interest() {
+        let mut tables = Tables::new();
+        for name in (0..100).map(|number| format!("A{number}")) {
+            let [(id, first), (_, second)] = [(); 2].map(|()| announce(&mut tables, &name));
+            tables.remove_remote(id, first);
+            assert_eq!(tables.find_account(name.as_bytes()), Some(id));
+            tables.remove_remote(id, second);
+            assert_eq!(tables.find_account(name.as_bytes()), None);
+        }
+        assert_eq!((tables.accounts.len(), tables.removed_from_vacant), (2, 200));
+    }
+
+    #[test]
+    fn an_account_that_is_configured_later_stays() {
+        let mut tables = Tables::new();
+        let (id, key) = announce(&mut tables, "A");
+        assert_eq!(tables.intern(Word::parse("A").unwrap()), id);
+        tables.remove_remote(id, key);
+        assert_eq!(tables.find_account(b"A"), Some(id));
+        assert_ne!(announce(&mut tables, "B").0, id);
     }
 }
