@@ -18,6 +18,7 @@ pub struct ConfigError(Box<Details>);
 struct Details {
     place: Option<Place>,
     key: Option<&'static str>,
+    unknown_key: Option<String>,
     reason: String,
     advice: Option<String>,
 }
@@ -55,6 +56,12 @@ impl ConfigError {
         self
     }
 
+    /// Says that the fault is this key, which its block does not have.
+    pub(super) fn of_unknown_key(mut self, key: &str) -> Self {
+        self.0.unknown_key = Some(key.to_owned());
+        self
+    }
+
     pub(super) fn advise(mut self, advice: impl Into<String>) -> Self {
         self.0.advice = Some(inert(&advice.into()));
         self
@@ -62,6 +69,10 @@ impl ConfigError {
 
     pub(super) fn key(&self) -> Option<&'static str> {
         self.0.key
+    }
+
+    pub(super) fn unknown_key(&self) -> Option<&str> {
+        self.0.unknown_key.as_deref()
     }
 
     fn headline(&self) -> String {

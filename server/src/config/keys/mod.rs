@@ -28,9 +28,9 @@ use super::{ConfigError, Options, Result};
 /// Reads and validates a whole configuration. `running` is the one in force, if this is a reload.
 pub(super) fn read(root: &Value, running: Option<&Options>) -> Result<Options> {
     let load = root.span.load();
-    let finished = root.read(server::KEYS)?.finish(load, running);
+    let finished = root.read(server::KEYS).and_then(|draft| draft.finish(load, running));
     let options = finished.and_then(|options| options.validate().map(|()| options));
-    let options = options.map_err(|error| locate(error, root))?;
+    let options = options.map_err(|error| locate(reference::advise_on_home(error), root))?;
     Ok(Options { warnings: load.take_warnings(), ..options })
 }
 

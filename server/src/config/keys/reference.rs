@@ -38,8 +38,16 @@ fn sections() -> [Section; 14] {
     ]
 }
 
-/// Where a key that is out of place belongs, if there is just one such place.
-pub(super) fn home_of(key: &str) -> Option<&'static str> {
+/// If the fault is a key that is out of place, says where it belongs.
+pub(super) fn advise_on_home(error: ConfigError) -> ConfigError {
+    match error.unknown_key().and_then(home_of) {
+        Some(home) => error.advise(format!("it belongs {home}")),
+        None => error,
+    }
+}
+
+/// The one kind of block that has this key, if there is just one.
+fn home_of(key: &str) -> Option<&'static str> {
     let mut homes = sections()
         .into_iter()
         .filter(|section| section.keys.iter().any(|about| about.is_spelt(key)));

@@ -200,12 +200,10 @@ fn unknown(
             .error("unknown key")
             .advise("put a secret that holds `,` or `;` in quotes");
     }
-    let advice = match (nearest(key, names), super::reference::home_of(key)) {
-        (_, Some(block)) => format!("it belongs {block}"),
-        (Some(name), None) => format!("did you mean `{name}`?"),
-        (None, None) => {
-            "`--help_config` lists the keys; a variable must be used to be allowed".into()
-        }
+    let advice = match nearest(key, names) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => "`--help_config` lists the keys; a variable must be used to be allowed".into(),
     };
-    key_span.error_showing(format!("unknown key `{}`", key.escape_debug())).advise(advice)
+    let error = key_span.error_showing(format!("unknown key `{}`", key.escape_debug()));
+    error.of_unknown_key(key).advise(advice)
 }
