@@ -1,6 +1,7 @@
 //! The check of a whole client connection on the real broker.
 
 use midge_proto::{Client, ClientOp, Control, Encode, Server, ServerOp, Side};
+use midge_server::config::Options;
 use midge_server::testing::converse;
 
 use crate::stream;
@@ -8,8 +9,8 @@ use crate::stream;
 /// Whatever a client sends, the node answers in whole, valid frames, keeps nothing of the client
 /// once it is gone, and says the same however the input is split.
 pub fn connection(input: &[u8]) {
-    let whole = converse(&[input]);
-    let split = converse(&input.chunks(1 + input.len() % 13).collect::<Vec<_>>());
+    let in_chunks = |len| converse(Options::default(), input.chunks(len).map(|chunk| (0, chunk)));
+    let ([whole], [split]) = (in_chunks(usize::MAX), in_chunks(1 + input.len() % 13));
     let (whole, split) = (Answers::read(&whole), Answers::read(&split));
 
     // Only an error, from either end, excuses a PING from its PONG.

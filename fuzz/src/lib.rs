@@ -8,11 +8,13 @@ mod model;
 #[path = "../../proto/tests/it/stream.rs"]
 mod stream;
 
+mod accounts;
 mod config;
 mod connection;
 mod protocol;
 mod table;
 
+pub use accounts::accounts;
 pub use config::config;
 pub use connection::connection;
 pub use protocol::{client, headers, route, server};
@@ -23,6 +25,7 @@ pub type Check = fn(&[u8]);
 
 /// Every check, by the name of its target and of its folder in `seeds/`.
 pub const TARGETS: &[(&str, Check)] = &[
+    ("accounts", accounts),
     ("client", client),
     ("config", config),
     ("connection", connection),

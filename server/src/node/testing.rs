@@ -1,4 +1,4 @@
-//! A whole client connection on the real broker, with no socket, for fuzzing.
+//! Whole client connections on the real broker, with no socket, for fuzzing.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures::channel::mpsc;
+use futures::future::{join, join_all};
 use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
 use tokio::runtime::{Builder, Runtime};
@@ -17,21 +19,27 @@ use crate::client::{self, Settings};
 use crate::config::Options;
 use crate::transport::{CloseReason, Established, Offload, Reader, Stream, Writer};
 
+/// Enough for a session to log in, act on what it read, and flush.
+const POLLS_IN_A_TURN: usize = 4;
+
 thread_local! {
     static RUNTIME: Runtime = Builder::new_current_thread().enable_time().build().expect("a runtime");
 }
 
-/// Feeds each chunk to a new node as one read, then hangs up. Returns all that the node said
-/// after its first INFO.
+/// Connects `N` clients to a new node. In each turn, the client of that number sends those bytes
+/// as one read. Then all hang up. Returns what the node said to each after its first INFO.
 ///
 /// # Panics
 ///
-/// If the session panics, or leaves a subscription or a pending byte behind.
-pub fn converse(chunks: &[&[u8]]) -> Vec<u8> {
+/// If `options` need files, or a session panics or leaves a subscription or a pending byte behind.
+pub fn converse<'a, const N: usize>(
+    options: Options,
+    turns: impl IntoIterator<Item = (usize, &'a [u8])>,
+) -> [Vec<u8>; N] {
     let options = Options {
         max_total_pending: Some(usize::MAX),
         server_name: Some("fuzz".into()),
-        ..Options::default()
+        ..options
     };
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, options.port));
     let addresses = Addresses { client: address, cluster: None, monitor: None, websocket: None };
@@ -40,14 +48,27 @@ pub fn converse(chunks: &[&[u8]]) -> Vec<u8> {
     hub.opened.cancel();
     let own_subscriptions = hub.broker.subscription_total(None);
 
-    let chunks: Vec<io::Result<Bytes>> =
-        chunks.iter().map(|chunk| Ok(Bytes::copy_from_slice(chunk))).collect();
-    let said = Recorder::default();
-    let reader = Box::new(StreamReader::new(futures::stream::iter(chunks)));
-    let stream = Stream { reader, writer: Box::new(said.clone()) };
-    let established = Established { stream, tls: None, cookies: None, probation: None };
-    let session = client::run(hub.clone(), address, false, |_, _, _| async { Some(established) });
-    RUNTIME.with(|runtime| runtime.block_on(session));
+    let recorders: [Recorder; N] = std::array::from_fn(|_| Recorder::default());
+    let connect = |recorder: &Recorder| {
+        let (input, chunks) = mpsc::unbounded();
+        let stream = Stream {
+            reader: Box::new(StreamReader::new(chunks)),
+            writer: Box::new(recorder.clone()),
+        };
+        let established = Established { stream, tls: None, cookies: None, probation: None };
+        (input, client::run(hub.clone(), address, false, |_, _, _| async { Some(established) }))
+    };
+    let (inputs, sessions): (Vec<_>, Vec<_>) = recorders.iter().map(connect).unzip();
+    let take_turns = async move {
+        for (client, bytes) in turns {
+            // The node may have closed that connection.
+            _ = inputs[client].unbounded_send(Ok(Bytes::copy_from_slice(bytes)));
+            for _ in 0..POLLS_IN_A_TURN {
+                tokio::task::yield_now().await;
+            }
+        }
+    };
+    RUNTIME.with(|runtime| runtime.block_on(join(take_turns, join_all(sessions))));
 
     assert!(
         !hub.registry.totals().closed_for.contains_key(&CloseReason::Panic),
@@ -57,7 +78,7 @@ pub fn converse(chunks: &[&[u8]]) -> Vec<u8> {
         (hub.broker.subscription_total(None), hub.broker.budget().used()),
         (own_subscriptions, 0)
     );
-    std::mem::take(&mut said.0.lock())
+    recorders.map(|recorder| std::mem::take(&mut *recorder.0.lock()))
 }
 
 #[derive(Clone, Default)]
