@@ -43,16 +43,24 @@ impl<V> Page<V> {
     }
 
     /// Where in `cells` an offset is, or would go.
-    #[inline]
     fn position(&self, offset: u32) -> usize {
-        let gaps = !self.stored & ((1 << offset) - 1);
-        // Most pages have no gaps, and baseline x86-64 has no instruction to count them.
-        (if gaps == 0 { offset } else { offset - gaps.count_ones() }) as usize
+        (self.stored & ((1 << offset) - 1)).count_ones() as usize
     }
 
+    /// Where in `cells` an offset is. If it has no cell, that is beyond the end.
     #[inline]
-    fn live_position(&self, offset: u32) -> Option<usize> {
-        (self.live & (1 << offset) != 0).then(|| self.position(offset))
+    fn find(&self, offset: u32) -> usize {
+        // Most pages have no gaps. As a branch, this lets the cell be read before `stored` is.
+        if self.stored & self.stored.wrapping_add(1) == 0 {
+            offset as usize
+        } else {
+            self.find_among_gaps(offset)
+        }
+    }
+
+    #[cold]
+    fn find_among_gaps(&self, offset: u32) -> usize {
+        if self.stored & (1 << offset) != 0 { self.position(offset) } else { PAGE_SLOTS }
     }
 
     /// Moves to a new allocation: shrinking in place would leave survivors all over the heap.
@@ -88,7 +96,7 @@ impl<V> Slab<V> {
     #[inline]
     pub fn cell(&self, slot: Slot) -> &Option<V> {
         let (page, offset) = slot.page_and_offset();
-        &self.pages[page].cells[self.pages[page].position(offset)]
+        &self.pages[page].cells[self.pages[page].find(offset)]
     }
 
     pub fn insert(&mut self, value: V) -> Slot {
@@ -134,8 +142,8 @@ impl<V> Slab<V> {
     pub fn remove(&mut self, slot: Slot) -> V {
         let (number, offset) = slot.page_and_offset();
         let page = &mut self.pages[number];
-        let value = page.live_position(offset).and_then(|position| page.cells[position].take());
-        let value = value.expect("a live slot");
+        let position = page.find(offset);
+        let value = page.cells.get_mut(position).and_then(Option::take).expect("a live slot");
         let had_room = page.has_room();
         page.live &= !(1 << offset);
         if page.has_room() && !had_room {
@@ -156,7 +164,7 @@ impl<V> Slab<V> {
     pub fn get(&self, slot: Slot) -> Option<&V> {
         let (number, offset) = slot.page_and_offset();
         let page = self.pages.get(number)?;
-        page.cells[page.live_position(offset)?].as_ref()
+        page.cells.get(page.find(offset))?.as_ref()
     }
 
     /// The values at `start` and above, in order, each with the index that follows its own.
@@ -185,8 +193,8 @@ impl<V> IndexMut<Slot> for Slab<V> {
     fn index_mut(&mut self, slot: Slot) -> &mut V {
         let (number, offset) = slot.page_and_offset();
         let page = &mut self.pages[number];
-        let position = page.live_position(offset);
-        position.and_then(|position| page.cells[position].as_mut()).expect("a live slot")
+        let position = page.find(offset);
+        page.cells.get_mut(position).and_then(Option::as_mut).expect("a live slot")
     }
 }
 
