@@ -4,6 +4,7 @@ use midge_proto::{Client, Control, Server, ServerOp, Side};
 use midge_server::config::Options;
 use midge_server::testing::converse;
 
+use crate::connection::whole_frames;
 use crate::stream::parse_in_steps;
 
 /// Each password begins with this. The fuzzer would find it among the constants of the program.
@@ -62,7 +63,7 @@ fn check_isolation(input: &[u8]) -> [Vec<Vec<u8>>; 2] {
     let outputs: [_; 4] = converse(options, turns.iter().copied());
 
     let is_refusal = |op: &ServerOp<'_>| matches!(op, ServerOp::Control(Control::Err(_)));
-    assert!(answers(&outputs[STRANGER]).iter().all(is_refusal));
+    assert!(whole_frames(&outputs[STRANGER]).iter().all(is_refusal));
     assert!(delivered_subjects(&outputs[BYSTANDER]).is_empty(), "the bystander got a message");
 
     let rules = [
@@ -85,14 +86,8 @@ fn check_isolation(input: &[u8]) -> [Vec<Vec<u8>>; 2] {
     })
 }
 
-fn answers(output: &[u8]) -> Vec<ServerOp<'_>> {
-    let (ops, rest) = parse_in_steps::<Server>(Server::LIMITS, output, usize::MAX);
-    assert_eq!(rest, Ok(0), "the node sent a broken frame");
-    ops
-}
-
 fn delivered_subjects(output: &[u8]) -> Vec<Vec<u8>> {
-    let ops = answers(output);
+    let ops = whole_frames(output);
     ops.iter().filter_map(Server::message).map(|it| it.subject.as_bytes().to_vec()).collect()
 }
 

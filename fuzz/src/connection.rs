@@ -37,6 +37,13 @@ pub fn connection(input: &[u8]) {
     assert!(whole.controls.iter().filter(is_certain).eq(split.controls.iter().filter(is_certain)));
 }
 
+/// The operations in a node's output, which must hold nothing else.
+pub(crate) fn whole_frames(output: &[u8]) -> Vec<ServerOp<'_>> {
+    let (ops, rest) = stream::parse_in_steps::<Server>(Server::LIMITS, output, usize::MAX);
+    assert_eq!(rest, Ok(0), "the node sent a broken frame");
+    ops
+}
+
 struct Answers<'a> {
     /// All but `INFO`, which differs from node to node.
     controls: Vec<Control<'a>>,
@@ -46,10 +53,8 @@ struct Answers<'a> {
 
 impl<'a> Answers<'a> {
     fn read(output: &'a [u8]) -> Self {
-        let (ops, rest) = stream::parse_in_steps::<Server>(Server::LIMITS, output, usize::MAX);
-        assert_eq!(rest, Ok(0), "the node sent a broken frame");
         let mut answers = Self { controls: Vec::new(), messages: Vec::new() };
-        for op in ops {
+        for op in whole_frames(output) {
             match op {
                 ServerOp::Control(Control::Info(_)) => {}
                 ServerOp::Control(control) => answers.controls.push(control),
