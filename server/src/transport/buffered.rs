@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::Reader;
-use super::dialogue::{self, Eager};
+use super::threads::dialogue::{self, Eager};
 
 const READ_SIZE: usize = 64 * 1024;
 

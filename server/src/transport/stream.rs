@@ -4,7 +4,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
-use super::dialogue::Eager;
+use super::threads::dialogue::Eager;
 
 /// The reader stays with the connection's task; the writer is used by any thread.
 pub(crate) struct Stream {

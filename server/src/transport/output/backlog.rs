@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use smallvec::SmallVec;
 
 use super::frames::Frames;
-use super::stream::Writer;
+use crate::transport::stream::Writer;
 
 /// Runs shorter than this are joined, so that a backlog of tiny ones stays compact.
 const JOIN_BELOW: usize = 64 << 10;

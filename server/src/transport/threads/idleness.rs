@@ -5,7 +5,8 @@ use std::future::poll_fn;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::{frames, return_free_memory};
+use super::memory::return_free_memory;
+use crate::transport::output::frames;
 
 const IDLE: Duration = Duration::from_secs(1);
 
@@ -16,7 +17,7 @@ thread_local! {
     static SLEEPER: Cell<Option<Waker>> = const { Cell::new(None) };
 }
 
-pub(super) fn note_input() {
+pub(in crate::transport) fn note_input() {
     if !HAS_HAD_INPUT.replace(true)
         && let Some(sleeper) = SLEEPER.take()
     {

@@ -25,7 +25,7 @@ thread_local! {
 }
 
 /// Frees the buffers that this thread keeps for reuse, and returns their size.
-pub(super) fn release_pool() -> usize {
+pub(in crate::transport) fn release_pool() -> usize {
     POOL.take().bytes
 }
 

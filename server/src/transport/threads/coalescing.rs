@@ -90,7 +90,7 @@ thread_local! {
     static COALESCER: RefCell<Coalescer> = RefCell::new(Coalescer::new(Instant::now()));
 }
 
-pub(super) fn note_deliveries(count: u64) {
+pub(in crate::transport) fn note_deliveries(count: u64) {
     COALESCER.with_borrow_mut(|coalescer| coalescer.deliveries += count);
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use tokio::net::TcpStream;
 
-use super::stream::Stream;
-use super::tls::TlsDetails;
-use super::websocket::{Cookies, Probation, Refusal};
+use crate::transport::stream::Stream;
+use crate::transport::tls::TlsDetails;
+use crate::transport::websocket::{Cookies, Probation, Refusal};
 
 /// A connection that is ready to carry the NATS protocol.
 pub(crate) struct Established {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use midge_proto::{Buffer, Encode, Escaped, Repeats, Tail};
 
 use super::frames::Frames;
-use super::{CloseReason, Condition, Outbox, Traffic, Unflushed};
+use crate::transport::{CloseReason, Condition, Outbox, Traffic, Unflushed};
 
 /// From this size a payload is cheaper to refer to than to copy.
 const SHARE_FROM: usize = 16 << 10;

@@ -11,10 +11,10 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::established::{Established, HandshakeError};
-use super::offload::Offload;
-use super::tls::{self, Acceptor, TlsError};
-use super::websocket::WebSocketPort;
 use crate::config::{self, HandshakeFirst, Options};
+use crate::transport::offload::Offload;
+use crate::transport::tls::{self, Acceptor, TlsError};
+use crate::transport::websocket::WebSocketPort;
 
 /// The first byte of every TLS handshake.
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;

@@ -13,8 +13,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{Sleep, sleep_until, timeout};
 
 use super::inbox::{Consumed, Inbox};
-use super::outbox::Status;
-use super::{CloseReason, Outbox, Pace, Stream, coalescing, dialogue, idleness, polling};
+use crate::transport::output::outbox::Status;
+use crate::transport::threads::{coalescing, dialogue, idleness, polling};
+use crate::transport::{CloseReason, Outbox, Pace, Stream};
 
 /// After a read this small, other connections get a turn first, and may share its writes.
 const SMALL_READ: usize = 64 << 10;
@@ -267,7 +268,7 @@ impl Drop for Connection {
 }
 
 /// Goes to the back of the run queue. Unlike `yield_now`, it costs no system call.
-pub(super) fn let_ready_tasks_run() -> impl Future<Output = ()> {
+pub(in crate::transport) fn let_ready_tasks_run() -> impl Future<Output = ()> {
     let mut has_yielded = false;
     poll_fn(move |cx| {
         if mem::replace(&mut has_yielded, true) {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{CloseReason, Outbox};
+use crate::transport::{CloseReason, Outbox};
 
 pub(crate) struct Budget {
     limit: usize,
@@ -46,7 +46,7 @@ impl Budget {
         self.pacings.load(Relaxed)
     }
 
-    pub(super) fn count_pacing(&self) {
+    pub(in crate::transport) fn count_pacing(&self) {
         self.pacings.fetch_add(1, Relaxed);
     }
 

@@ -18,8 +18,8 @@ use slab::Slab;
 use super::backlog::Backlog;
 use super::frames::Frames;
 use super::pacing::Progress;
-use super::stream::Writer;
-use super::{Budget, CloseReason, Meter, OutputLimits, Pace};
+use crate::transport::stream::Writer;
+use crate::transport::{Budget, CloseReason, Meter, OutputLimits, Pace};
 
 /// Hands out small dense numbers, so that a thread can index its staging by outbox.
 static SLOTS: Mutex<Slab<()>> = Mutex::new(Slab::new());
@@ -46,7 +46,7 @@ pub(crate) struct Ending {
 }
 
 /// What the connection's task has to act on.
-pub(super) struct Status {
+pub(in crate::transport) struct Status {
     pub ending: Option<Ending>,
     pub is_notified: bool,
     /// Since the last status.
@@ -130,11 +130,11 @@ impl Outbox {
     }
 
     #[inline]
-    pub(super) fn slot(&self) -> usize {
+    pub(in crate::transport) fn slot(&self) -> usize {
         self.slot
     }
 
-    pub(super) fn budget(&self) -> &Arc<Budget> {
+    pub(in crate::transport) fn budget(&self) -> &Arc<Budget> {
         &self.budget
     }
 
@@ -154,7 +154,7 @@ impl Outbox {
     }
 
     /// Pending output plus held input.
-    pub(super) fn held(&self) -> usize {
+    pub(in crate::transport) fn held(&self) -> usize {
         let state = self.state.lock();
         state.pending() + state.held_input
     }
@@ -166,7 +166,7 @@ impl Outbox {
             && state.pending() <= state.limits.high_water() / 4 * 5
     }
 
-    pub(super) fn could_hold(&self, bytes: usize) -> bool {
+    pub(in crate::transport) fn could_hold(&self, bytes: usize) -> bool {
         bytes <= self.state.lock().limits.max_pending
     }
 
@@ -182,7 +182,7 @@ impl Outbox {
         self.state.lock().writer = Some(writer);
     }
 
-    pub(super) fn detach(&self) -> Option<Box<dyn Writer>> {
+    pub(in crate::transport) fn detach(&self) -> Option<Box<dyn Writer>> {
         let mut state = self.state.lock();
         state.owner = None;
         state.writer.take()
@@ -196,7 +196,7 @@ impl Outbox {
         self.flush(Instant::now(), Pace::Incidental);
     }
 
-    /// Makes the connection's task see [`Event::Notified`](super::Event::Notified).
+    /// Makes the connection's task see [`Event::Notified`](crate::transport::Event::Notified).
     pub(crate) fn notify(&self) {
         let mut state = self.state.lock();
         state.is_notified = true;
@@ -218,7 +218,7 @@ impl Outbox {
         self.settle(state, Instant::now());
     }
 
-    pub(super) fn push(&self, frames: Frames) {
+    pub(in crate::transport) fn push(&self, frames: Frames) {
         let mut state = self.state.lock();
         if state.ending.is_none() {
             let will_wait = state.progress.is_some();
@@ -229,7 +229,7 @@ impl Outbox {
 
     /// Writes what the socket takes, and applies the limits to the rest. Returns whether the caller
     /// has to wait for room.
-    pub(super) fn flush(self: &Arc<Self>, now: Instant, pace: Pace) -> bool {
+    pub(in crate::transport) fn flush(self: &Arc<Self>, now: Instant, pace: Pace) -> bool {
         let mut state = self.state.lock();
         if state.progress.is_none() {
             _ = self.write(&mut state, &mut Context::from_waker(Waker::noop()), now);
@@ -249,7 +249,11 @@ impl Outbox {
     }
 
     /// Until when a publisher should wait, if at all. It is woken earlier if room appears.
-    pub(super) fn poll_room(&self, cx: &Context<'_>, now: Instant) -> Option<Instant> {
+    pub(in crate::transport) fn poll_room(
+        &self,
+        cx: &Context<'_>,
+        now: Instant,
+    ) -> Option<Instant> {
         let mut state = self.state.lock();
         let until = self.wait_until(&state, now)?;
         if !state.paced.iter().any(|waker| waker.will_wake(cx.waker())) {
@@ -264,7 +268,7 @@ impl Outbox {
     }
 
     /// Charges the budget for the input that the connection holds.
-    pub(super) fn charge_input(self: &Arc<Self>, bytes: usize) {
+    pub(in crate::transport) fn charge_input(self: &Arc<Self>, bytes: usize) {
         let mut state = self.state.lock();
         state.held_input = if state.is_discarding { 0 } else { bytes };
         self.settle(state, Instant::now());
@@ -272,7 +276,7 @@ impl Outbox {
     }
 
     /// The owner's turn: writes any backlog, and reports what else needs doing.
-    pub(super) fn poll(self: &Arc<Self>, cx: &mut Context<'_>) -> Status {
+    pub(in crate::transport) fn poll(self: &Arc<Self>, cx: &mut Context<'_>) -> Status {
         let mut state = self.state.lock();
         if !state.owner.as_ref().is_some_and(|owner| owner.will_wake(cx.waker())) {
             state.owner = Some(cx.waker().clone());

@@ -12,7 +12,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::let_ready_tasks_run;
+use crate::transport::let_ready_tasks_run;
 
 /// Right guesses in a row before any is acted on.
 const HITS_NEEDED: u8 = 8;
@@ -73,21 +73,21 @@ thread_local! {
 }
 
 /// Notes that the connection which `task` serves has input.
-pub(super) fn note_input(task: &Waker) {
+pub(in crate::transport) fn note_input(task: &Waker) {
     DIALOGUE.with_borrow_mut(|dialogue| dialogue.note(task));
 }
 
 /// A number that changes with each input on this thread.
-pub(super) fn inputs() -> usize {
+pub(in crate::transport) fn inputs() -> usize {
     DIALOGUE.with_borrow(|dialogue| dialogue.inputs)
 }
 
-pub(super) fn is_steady() -> bool {
+pub(in crate::transport) fn is_steady() -> bool {
     DIALOGUE.with_borrow(Dialogue::is_steady)
 }
 
 /// Keeps reading for a moment, if the expected speaker has been prompt. Returns whether input came.
-pub(super) async fn await_prompt_speaker() -> bool {
+pub(in crate::transport) async fn await_prompt_speaker() -> bool {
     if DIALOGUE.with_borrow_mut(|dialogue| dialogue.expected().doubt > 0) {
         return false;
     }
@@ -101,7 +101,7 @@ pub(super) async fn await_prompt_speaker() -> bool {
 }
 
 /// Has the expected speaker's task read its socket once. Returns whether input came.
-pub(super) async fn try_expected_speaker() -> bool {
+pub(in crate::transport) async fn try_expected_speaker() -> bool {
     let before = inputs();
     MAY_READ_DIRECTLY.set(true);
     DIALOGUE.with_borrow_mut(|dialogue| dialogue.expected().task.wake_by_ref());
@@ -110,13 +110,13 @@ pub(super) async fn try_expected_speaker() -> bool {
     inputs() != before
 }
 
-pub(super) fn may_read_directly() -> bool {
+pub(in crate::transport) fn may_read_directly() -> bool {
     MAY_READ_DIRECTLY.get()
 }
 
 /// A socket that, when it is being tried, is read though the runtime does not know it to be ready.
 #[derive(Debug)]
-pub(super) struct Eager<S>(pub S);
+pub(in crate::transport) struct Eager<S>(pub S);
 
 impl<S: AsyncRead + AsRef<TcpStream> + Unpin> AsyncRead for Eager<S> {
     fn poll_read(

@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::{dialogue, let_ready_tasks_run};
+use super::dialogue;
+use crate::transport::let_ready_tasks_run;
 
 /// The longest that a thread polls after a read.
 const WINDOW: Duration = Duration::from_micros(100);
@@ -78,7 +79,7 @@ thread_local! {
     static POLLER: RefCell<Option<Waker>> = const { RefCell::new(None) };
 }
 
-pub(super) fn note_batch(now: Instant, is_request: bool) {
+pub(in crate::transport) fn note_batch(now: Instant, is_request: bool) {
     let mut rhythm = RHYTHM.get();
     rhythm.note(now, is_request);
     RHYTHM.set(rhythm);

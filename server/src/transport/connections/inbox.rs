@@ -11,7 +11,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio_util::io::poll_read_buf;
 
-use super::Reader;
+use crate::transport::Reader;
 
 /// Large messages move about 1.5 times as fast as with a quarter of this.
 const BUFFER_SIZE: usize = 1 << 20;

@@ -1,0 +1,4 @@
+//! An established connection as its task sees it.
+
+pub(super) mod connection;
+pub(super) mod inbox;

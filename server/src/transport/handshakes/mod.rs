@@ -1,0 +1,5 @@
+//! From a listening socket to a stream that carries the protocol.
+
+pub(super) mod endpoint;
+pub(super) mod established;
+pub(super) mod listener;
