@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::encode::{self, Buffer, CRLF};
-use crate::{Escaped, Subject};
+use crate::{Escaped, Headers, Subject};
 
 /// A borrowed message.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -12,7 +12,7 @@ pub struct Message<'a> {
     pub subject: Subject<&'a [u8]>,
     /// Where answers should go.
     pub reply: Option<Subject<&'a [u8]>>,
-    /// The raw header block, which [`Headers`](crate::Headers) reads.
+    /// The raw header block, which [`Headers`] reads.
     pub headers: Option<&'a [u8]>,
     /// The body.
     pub payload: &'a [u8],
@@ -29,6 +29,12 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn size(&self) -> usize {
         self.headers.map_or(0, <[u8]>::len) + self.payload.len()
+    }
+
+    /// The header block, read [leniently](Headers::lenient). Without a block there are no fields.
+    #[inline]
+    pub fn header_fields(&self) -> Headers<'a> {
+        self.headers.map_or_else(Headers::default, Headers::lenient)
     }
 
     /// Writes ` [reply]`.

@@ -41,6 +41,36 @@ fn a_field_that_could_pass_for_another_is_refused() {
     assert_eq!(block, HeadersBuf::default());
 }
 
+#[test]
+fn no_spelling_of_a_removed_field_survives() {
+    let mut copy = HeadersBuf::default();
+    for (block, expected) in [
+        (
+            "NATS/1.0 404 No\r\nA: 1\r\ncaller : x\r\nB:2\rCaller: y\r\n\r\nC: 3\n CALLER",
+            "NATS/1.0 404 No\r\nA: 1\r\nB:2\r\nC: 3\r\n\r\n",
+        ),
+        ("NATS/1.0\rCaller: x\r\n\r\n", "NATS/1.0\r\n\r\n"),
+        ("Caller: x\r\nA: 1", "NATS/1.0\r\nA: 1\r\n\r\n"),
+    ] {
+        let headers = Headers::lenient(block.as_bytes());
+        assert!(headers.contains_any_spelling("Caller"));
+        copy.copy_without(headers, &["Caller"]);
+        assert_eq!(copy.as_bytes(), expected.as_bytes());
+        assert!(!Headers::lenient(copy.as_bytes()).contains_any_spelling("Caller"));
+    }
+}
+
+#[test]
+fn a_description_and_formatted_values_stay_on_their_lines() {
+    let mut block = HeadersBuf::with_description(409, "a\r\nB: c");
+    block.push_number("N", 17).unwrap();
+    block.push_display("D", 1.5).unwrap();
+    assert_eq!(block.push_display("E", "x\ny"), Err(HeaderError::Value));
+    assert_eq!(block.as_bytes(), b"NATS/1.0 409 a  B: c\r\nN: 17\r\nD: 1.5\r\n\r\n");
+    block.clear();
+    assert_eq!(block, HeadersBuf::default());
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 
