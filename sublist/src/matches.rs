@@ -3,7 +3,7 @@
 use std::mem;
 
 use crate::slab::Slot;
-use crate::trie::Forks;
+use crate::trie::Walk;
 
 /// Names all the values that share one filter and one queue name, or the lack of one.
 ///
@@ -22,7 +22,7 @@ pub struct Matches {
     pub(crate) queued: Vec<SetId>,
     /// Where in `queued` each name ends.
     pub(crate) group_ends: Vec<usize>,
-    pub(crate) forks: Forks,
+    pub(crate) walk: Walk,
 }
 
 impl Matches {
@@ -57,11 +57,21 @@ impl Matches {
         self.plain.is_empty() && self.queued.is_empty()
     }
 
+    /// How many nodes of the wildcard trie the match visited: its cost, apart from the sets found.
+    ///
+    /// It is usually about the number of tokens in the subject. Overlapping wildcards can raise it
+    /// to the number of tokens in all filters, even if nothing matches.
+    #[inline]
+    pub fn nodes_visited(&self) -> usize {
+        self.walk.nodes_visited
+    }
+
     /// Forgets the result and keeps the memory.
     #[inline]
     pub fn clear(&mut self) {
         self.plain.clear();
         self.queued.clear();
         self.group_ends.clear();
+        self.walk.nodes_visited = 0;
     }
 }

@@ -15,7 +15,7 @@ use crate::members::Members;
 use crate::slab::{Slab, Slot};
 use crate::table::{Hash, Table};
 use crate::text::Text;
-use crate::trie::{Forks, Leaf, Trie};
+use crate::trie::{Leaf, Trie, Walk};
 
 /// Where the head of a filter's chain is kept.
 #[derive(Clone, Copy)]
@@ -122,11 +122,11 @@ impl<T> Sets<T> {
 
     pub fn matches(&self, subject: &[u8], out: &mut Matches) {
         out.clear();
-        let Matches { plain, queued, group_ends, forks } = out;
+        let Matches { plain, queued, group_ends, walk } = out;
         let mut filters_with_queues = 0;
         let _ = self.visit_heads(
             subject,
-            forks,
+            walk,
             #[inline(always)]
             |head| {
                 let already_queued = queued.len();
@@ -160,7 +160,7 @@ impl<T> Sets<T> {
     }
 
     pub fn has_interest(&self, subject: &[u8]) -> bool {
-        self.visit_heads(subject, &mut Forks::new(), |_| ControlFlow::Break(())).is_break()
+        self.visit_heads(subject, &mut Walk::default(), |_| ControlFlow::Break(())).is_break()
     }
 
     /// Visits the first set of each filter that matches `subject`.
@@ -168,7 +168,7 @@ impl<T> Sets<T> {
     fn visit_heads(
         &self,
         subject: &[u8],
-        forks: &mut Forks,
+        walk: &mut Walk,
         mut visit: impl FnMut(Slot) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         if !self.literals.slots.is_empty()
@@ -176,7 +176,7 @@ impl<T> Sets<T> {
         {
             visit(head)?;
         }
-        self.wildcards.walk(subject, forks, visit)
+        self.wildcards.walk(subject, walk, visit)
     }
 
     #[inline]

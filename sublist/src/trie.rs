@@ -15,8 +15,13 @@ use crate::text::Text;
 /// Comparing this many tokens costs about as much as hashing one.
 const FEW: usize = 4;
 
-/// Branches that a walk has yet to take: a node, and how much of the subject leads to it.
-pub(crate) type Forks = SmallVec<[(Slot, usize); 16]>;
+/// The working state of one walk.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Walk {
+    /// Branches yet to take: a node, and how much of the subject leads to it.
+    forks: SmallVec<[(Slot, usize); 16]>,
+    pub nodes_visited: usize,
+}
 
 /// Where a filter ends.
 #[derive(Clone, Copy)]
@@ -106,11 +111,12 @@ impl Trie {
     pub fn walk(
         &self,
         subject: &[u8],
-        forks: &mut Forks,
+        Walk { forks, nodes_visited }: &mut Walk,
         mut visit: impl FnMut(Slot) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         let mut next = self.root.filter(|_| !has_empty_token(subject)).map(|root| (root, 0));
         while let Some((at, start)) = next.or_else(|| forks.pop()) {
+            *nodes_visited += 1;
             let node = &self.nodes[at];
             // The last token has no dot after it, which puts `start` beyond the end.
             let Some(rest) = subject.get(start..) else {

@@ -23,6 +23,18 @@ fn star_takes_one_token_and_tail_takes_one_or_more() {
 }
 
 #[test]
+fn a_match_reports_the_nodes_that_it_visited_even_if_it_finds_nothing() {
+    let (mut list, mut found) = (Sublist::new(), Matches::default());
+    for filter in ["a.a.*.x", "a.*.*.x", "*.a.*.x", "*.*.*.x"] {
+        list.insert(Filter::parse(filter).unwrap(), None, ());
+    }
+    for (subject, nodes) in [("a.a.a.y", 1 + 2 + 4 + 4), ("b.b.b.y", 4)] {
+        list.matches(Subject::parse(subject).unwrap(), &mut found);
+        assert_eq!((found.is_empty(), found.nodes_visited()), (true, nodes));
+    }
+}
+
+#[test]
 fn wildcards_in_a_subject_are_ordinary_tokens() {
     let filters = ["a.*", "a.>", "a.b"];
     assert_eq!(reached(&filters, "a.*"), ["a.*", "a.>"]);
