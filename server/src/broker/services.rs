@@ -43,7 +43,13 @@ pub(super) fn built_in(account: &str, system: &str) -> Vec<ServiceImport> {
         let transform =
             Transform::new(&format!("$SYS.REQ.{local}"), &format!("$SYS.REQ.{exported}")).ok()?;
         let responses = Responses { kind, threshold: SYSTEM_RESPONSE_TIME };
-        Some(ServiceImport { to: system.into(), transform, responses, share: true })
+        Some(ServiceImport {
+            to: system.into(),
+            transform,
+            responses,
+            share: true,
+            allow_trace: false,
+        })
     };
     subjects.into_iter().take(count).filter_map(import).collect()
 }

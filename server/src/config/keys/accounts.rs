@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
+use midge_proto::Filter;
 use nkeys::KeyPairType;
 
 use super::table::{Table, keys};
 use super::{auth, imports, mappings, permissions};
 use crate::config::syntax::{Span, Value};
 use crate::config::{
-    Account, AccountLimits, Export, ExportKind, GLOBAL_ACCOUNT, Options, Permissions, ResponseType,
-    Responses, Result, User,
+    Account, AccountLimits, Export, ExportKind, GLOBAL_ACCOUNT, MessageTrace, Options, Permissions,
+    ResponseType, Responses, Result, User,
 };
 
 pub(super) struct Draft {
@@ -51,9 +52,39 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "nkey".meaningless() => auth::public_nkey(value, KeyPairType::Account)?;
     /// As on a nats-server that does not run JetStream.
     "jetstream".meaningless();
-    /// message tracing.
-    "msg_trace trace_dest".lacking();
+    /// A subject or a [block](#msg_trace): traces messages with a sampled `traceparent` header.
+    "msg_trace trace_dest" => draft.account.msg_trace = message_trace(value)?;
 };
+
+#[derive(Default)]
+pub(super) struct TraceDraft {
+    dest: Option<Filter>,
+    sampling: Option<u8>,
+}
+
+pub(super) const TRACE_KEYS: Table<TraceDraft> = keys! { |draft, value|
+    /// The subject that gets the reports.
+    "dest" => draft.dest = Some(trace_destination(value)?);
+    /// The share of those messages to trace, from 1 to 100, as `10` or `10%`.
+    "sampling".default("100") => draft.sampling = Some(value.percentage(1)?);
+};
+
+fn message_trace(value: &Value) -> Result<Option<MessageTrace>> {
+    let draft = if value.is_block() {
+        value.read(TRACE_KEYS)?
+    } else {
+        TraceDraft { dest: Some(trace_destination(value)?), sampling: None }
+    };
+    if draft.dest.is_none() && draft.sampling.is_some() {
+        value.span.warn("nothing is traced, since `sampling` has no `dest` beside it");
+    }
+    Ok(draft.dest.map(|dest| MessageTrace { dest, sampling: draft.sampling.unwrap_or(100) }))
+}
+
+fn trace_destination(value: &Value) -> Result<Filter> {
+    let dest = value.filter()?;
+    if dest.is_literal() { Ok(dest) } else { Err(value.expected("a subject without wildcards")) }
+}
 
 pub(super) const LIMIT_KEYS: Table<AccountLimits> = keys! { |draft, value|
     /// The account's clients in the whole cluster. Here -1 is no limit, and 0 is none at all.
@@ -73,6 +104,7 @@ pub(super) struct ExportDraft {
     accounts: Vec<Value>,
     position: Option<usize>,
     responses: Option<Responses>,
+    allow_trace: bool,
 }
 
 pub(super) const EXPORT_KEYS: Table<ExportDraft> = keys! { |draft, value|
@@ -103,14 +135,19 @@ pub(super) const EXPORT_KEYS: Table<ExportDraft> = keys! { |draft, value|
     /// How long the way back to the caller stays open.
     "response_threshold threshold response_time response_max_time".default("2m")
         => value.duration_into(&mut draft.responses.get_or_insert_default().threshold)?;
-    /// There is no message tracing to allow.
-    "allow_trace".meaningless();
+    /// Services: a caller's trace shows what happens in this account.
+    "allow_trace".default("false") => draft.allow_trace = value.boolean()?;
     /// latency reports.
     "latency".lacking();
 };
 
 fn export(value: &Value, guests: &mut Vec<Value>) -> Result<Export> {
-    let ExportDraft { stream, service, accounts, position, responses } = value.read(EXPORT_KEYS)?;
+    let ExportDraft { stream, service, accounts, position, responses, allow_trace } =
+        value.read(EXPORT_KEYS)?;
+    if allow_trace && service.is_none() {
+        let error = value.span.error("only a service export has `allow_trace`");
+        return Err(error.advise("for a stream, set it in the import"));
+    }
     let (subject, kind) = match (stream, service, responses) {
         (Some(subject), None, None) => (subject, ExportKind::Stream),
         (Some(_), None, Some(_)) => return Err(value.span.error("only a service has responses")),
@@ -128,7 +165,7 @@ fn export(value: &Value, guests: &mut Vec<Value>) -> Result<Export> {
         accounts.iter().map(|name| name.text().map(String::from)).collect::<Result<Vec<_>>>()?;
     guests.extend(accounts);
     let accounts = Some(names).filter(|names| !names.is_empty());
-    Ok(Export { subject: filter, kind, accounts, account_token_position: position })
+    Ok(Export { subject: filter, kind, accounts, account_token_position: position, allow_trace })
 }
 
 pub(super) fn read(value: &Value) -> Result<Vec<Draft>> {

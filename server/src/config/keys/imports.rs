@@ -20,6 +20,7 @@ pub(super) struct Request {
     /// In the direction that messages travel.
     transform: Transform,
     share: bool,
+    allow_trace: bool,
 }
 
 #[derive(Default)]
@@ -29,6 +30,7 @@ pub(super) struct Draft {
     prefix: Option<Value>,
     to: Option<Value>,
     share: bool,
+    allow_trace: bool,
 }
 
 pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
@@ -42,8 +44,8 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "to".default("the same subject") => draft.to = value.string()?.map(|_| value.clone());
     /// Services: tell the service who the caller is.
     "share".default("false") => draft.share = value.boolean()?;
-    /// There is no message tracing to allow.
-    "allow_trace".meaningless();
+    /// Streams: a publisher's trace shows what happens in this account.
+    "allow_trace".default("false") => draft.allow_trace = value.boolean()?;
 };
 
 const EXPORTER_KEYS: Table<(Option<Value>, Option<Value>)> = keys! { |draft, value|
@@ -54,7 +56,11 @@ const EXPORTER_KEYS: Table<(Option<Value>, Option<Value>)> = keys! { |draft, val
 };
 
 pub(super) fn read(value: &Value) -> Result<Request> {
-    let Draft { stream, service, prefix, to, share } = value.read(KEYS)?;
+    let Draft { stream, service, prefix, to, share, allow_trace } = value.read(KEYS)?;
+    if allow_trace && stream.is_none() {
+        let error = value.span.error("only a stream import has `allow_trace`");
+        return Err(error.advise("for a service, set it in the export"));
+    }
     let (is_service, source) = match (stream, service) {
         (Some(source), None) => (false, source),
         (None, Some(source)) => (true, source),
@@ -81,7 +87,7 @@ pub(super) fn read(value: &Value) -> Result<Request> {
         value.span.warn("a stream import ignores `share`");
     }
     let transform = transform.map_err(|error| culprit.span.error_showing(error.to_string()))?;
-    Ok(Request { is_service, exporter, subject, transform, share })
+    Ok(Request { is_service, exporter, subject, transform, share, allow_trace })
 }
 
 fn literal_prefix(value: &Value) -> Result<Filter> {
@@ -126,15 +132,27 @@ pub(super) fn resolve(requests: &[(usize, Request)], accounts: &mut [Account]) -
         if !seen.insert((is_service, importer, exporter, transform.source(), transform.target())) {
             return Err(subject.span.error_showing("this is imported twice"));
         }
-        let kind = grant(request, &accounts[exporter], &accounts[*importer].name)?;
+        let &Export { kind, allow_trace, .. } =
+            grant(request, &accounts[exporter], &accounts[*importer].name)?;
         let (account, transform) = (&mut accounts[*importer], transform.clone());
         match kind {
             ExportKind::Stream => {
-                account.stream_imports.push(StreamImport { from: name.into(), transform });
+                let allow_trace = request.allow_trace;
+                account.stream_imports.push(StreamImport {
+                    from: name.into(),
+                    transform,
+                    allow_trace,
+                });
                 flows.push(Flow { from: exporter, to: *importer, request });
             }
             ExportKind::Service(responses) => {
-                let import = ServiceImport { to: name.into(), transform, responses, share: *share };
+                let import = ServiceImport {
+                    to: name.into(),
+                    transform,
+                    responses,
+                    share: *share,
+                    allow_trace,
+                };
                 account.service_imports.push(import);
                 flows.push(Flow { from: *importer, to: exporter, request });
             }
@@ -148,8 +166,8 @@ pub(super) fn resolve(requests: &[(usize, Request)], accounts: &mut [Account]) -
     }
 }
 
-/// The kind of the export that lets `importer` have what it asks for.
-fn grant(request: &Request, exporter: &Account, importer: &str) -> Result<ExportKind> {
+/// The export that lets `importer` have what it asks for.
+fn grant<'a>(request: &Request, exporter: &'a Account, importer: &str) -> Result<&'a Export> {
     let wanted = request.subject.filter()?;
     let is_of_kind = |export: &&Export| (export.kind != ExportKind::Stream) == request.is_service;
     let mut covering: Vec<_> = exporter.exports.iter().filter(is_of_kind).collect();
@@ -167,7 +185,7 @@ fn grant(request: &Request, exporter: &Account, importer: &str) -> Result<Export
             !covering.iter().any(|twin| twin.subject == export.subject && is_restricted(twin))
         }
     };
-    covering.iter().find(|export| admits(export)).map(|export| export.kind).ok_or_else(|| {
+    covering.iter().find(|export| admits(export)).copied().ok_or_else(|| {
         let (name, kind) = (&exporter.name, if request.is_service { "service" } else { "stream" });
         request.subject.span.error_showing(match covering[..] {
             [] => format!("account `{name}` exports no {kind} that covers `{wanted}`"),

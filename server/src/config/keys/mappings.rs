@@ -17,11 +17,7 @@ pub(super) const DESTINATION_KEYS: Table<Draft> = keys! { |draft, value|
     /// The new subject, with any [functions](accounts.md#mappings).
     "destination dest" => draft.subject = Some(value.clone());
     /// Its share of the messages, from 0 to 100, as `60` or `60%`. Required.
-    "weight" => {
-        let percent = value.text()?.trim_end_matches('%').trim().parse().ok();
-        let percent = percent.filter(|percent| *percent <= 100);
-        draft.weight = Some(percent.ok_or_else(|| value.expected("a share from 0 to 100"))?);
-    };
+    "weight" => draft.weight = Some(value.percentage(0)?);
     /// Confines it to nodes of this cluster, which then ignore the destinations that name none.
     "cluster" => draft.cluster = value.string()?;
 };

@@ -12,11 +12,11 @@ struct Section {
     keys: Vec<&'static About>,
 }
 
-fn sections() -> [Section; 14] {
+fn sections() -> Vec<Section> {
     fn section<T>(title: &'static str, home: &'static str, table: Table<T>) -> Section {
         Section { title, home, keys: table.iter().map(|key| &key.about).collect() }
     }
-    [
+    vec![
         section("Top level", "at the top level", server::KEYS),
         section("authorization", "in `authorization`", auth::KEYS),
         section("A user", "in a user", auth::USER_KEYS),
@@ -28,6 +28,7 @@ fn sections() -> [Section; 14] {
         section("websocket", "in `websocket`", websocket::KEYS),
         section("An account", "in an account", accounts::KEYS),
         section("Account limits", "in an account's `limits`", accounts::LIMIT_KEYS),
+        section("msg_trace", "in an account's `msg_trace`", accounts::TRACE_KEYS),
         section("An export", "in an export", accounts::EXPORT_KEYS),
         section("An import", "in an import", imports::KEYS),
         section(

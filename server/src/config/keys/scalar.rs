@@ -129,6 +129,13 @@ impl Value {
         (self.integer()? >= 0).then(|| self.count()).transpose()
     }
 
+    /// A share from `least` to 100, as `60` or `60%`.
+    pub(super) fn percentage(&self, least: u8) -> Result<u8> {
+        let percent = self.text()?.trim_end_matches('%').trim().parse().ok();
+        let percent = percent.filter(|percent| (least..=100).contains(percent));
+        percent.ok_or_else(|| self.expected(&format!("a share from {least} to 100")))
+    }
+
     /// A time with units, or else in seconds.
     pub(super) fn signed_duration(&self) -> Result<SignedDuration> {
         let word = self.word()?;

@@ -91,6 +91,9 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// Let small writes gather for 40 µs while they cause over 120,000 deliveries a second on one thread, which halves its CPU use.
     "coalesce".default("true").extension().fixed(same!(|o| o.coalesce))
         => draft.options.coalesce = value.boolean()?;
+    /// Ask the kernel's scheduler to wake I/O threads promptly.
+    "scheduling_hints".default("true").extension().fixed(same!(|o| o.scheduling_hints))
+        => draft.options.scheduling_hints = value.boolean()?;
 
     /// A [block](#authorization): who may connect.
     "authorization" => draft.authorization = Some(value.read(auth::KEYS)?);

@@ -26,6 +26,8 @@ pub struct Account {
     pub stream_imports: Vec<StreamImport>,
     /// Services of other accounts that its clients may call.
     pub service_imports: Vec<ServiceImport>,
+    /// Traces messages that carry a sampled `traceparent` header.
+    pub msg_trace: Option<MessageTrace>,
 }
 
 impl Account {
@@ -38,8 +40,18 @@ impl Account {
             exports: Vec::new(),
             stream_imports: Vec::new(),
             service_imports: Vec::new(),
+            msg_trace: None,
         }
     }
+}
+
+/// How an account traces messages whose W3C `traceparent` header is marked as sampled.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MessageTrace {
+    /// The subject that gets the reports. It has no wildcards.
+    pub dest: Filter,
+    /// The percentage of such messages that are traced, from 1 to 100.
+    pub sampling: u8,
 }
 
 /// An account's limits; `None` leaves only the node's.
@@ -64,6 +76,8 @@ pub struct Export {
     pub accounts: Option<Vec<String>>,
     /// The token, counted from 1, that must be the importer's name.
     pub account_token_position: Option<usize>,
+    /// For a service: whether a caller's trace shows what happens in the exporting account.
+    pub allow_trace: bool,
 }
 
 /// Which way the messages of an [`Export`] go.
@@ -108,6 +122,8 @@ pub struct StreamImport {
     pub from: String,
     /// From the exporter's subjects (its `source`) to the importer's (its `target`).
     pub transform: Transform,
+    /// Whether a publisher's trace shows what happens in the importing account.
+    pub allow_trace: bool,
 }
 
 /// Subjects on which the importer's messages also go to another account, as requests.
@@ -121,4 +137,6 @@ pub struct ServiceImport {
     pub responses: Responses,
     /// Whether `Nats-Request-Info` tells the service who the caller is.
     pub share: bool,
+    /// The export's [`allow_trace`](Export::allow_trace).
+    pub allow_trace: bool,
 }

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub use accounts::{
     Account, AccountLimits, DEFAULT_SYSTEM_ACCOUNT, Export, ExportKind, GLOBAL_ACCOUNT,
-    ResponseType, Responses, ServiceImport, StreamImport,
+    MessageTrace, ResponseType, Responses, ServiceImport, StreamImport,
 };
 pub use auth::{
     AllowResponses, Authorization, ConnectionTypes, Credentials, Permissions, Proof, Rule, Rules,
@@ -89,6 +89,8 @@ pub struct Options {
     pub poll: bool,
     /// Whether a thread that is flooded with small writes lets them gather, which saves CPU.
     pub coalesce: bool,
+    /// Whether I/O threads ask the kernel's scheduler to wake them promptly.
+    pub scheduling_hints: bool,
 
     /// Who may connect, and what they may do.
     pub authorization: Authorization,
@@ -151,6 +153,7 @@ impl Default for Options {
             workers: CORES.div_ceil(NonZeroUsize::MIN.saturating_add(1)),
             poll: true,
             coalesce: true,
+            scheduling_hints: true,
             authorization: Authorization::default(),
             tls: None,
             allow_non_tls: false,

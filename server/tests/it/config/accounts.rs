@@ -112,3 +112,42 @@ fn the_global_and_system_accounts_always_exist() {
     assert_eq!(names("accounts: [A], system_account: A"), ["$G", "A"]);
     assert_eq!(names("no_system_account: true"), ["$G"]);
 }
+
+#[test]
+fn tracing_is_allowed_by_a_service_export_or_a_stream_import() {
+    let exports =
+        "exports: [{ stream: s.* }, { service: open, allow_trace: true }, { service: shut }]";
+    let imports = "imports: [
+        { stream: { account: A, subject: s.open }, allow_trace: true }
+        { stream: { account: A, subject: s.shut } }
+        { service: { account: A, subject: open } }
+        { service: { account: A, subject: shut } }
+    ]";
+    let importer = options(&accounts(exports, imports)).accounts.remove(1);
+    let streams = importer.stream_imports.iter().map(|import| import.allow_trace);
+    let services = importer.service_imports.iter().map(|import| import.allow_trace);
+    assert_eq!(streams.chain(services).collect::<Vec<_>>(), [true, false, true, false]);
+
+    for (b, reason) in [
+        ("exports: [{ stream: x, allow_trace: true }]", "set it in the import"),
+        (
+            "imports: [{ service: { account: A, subject: open }, allow_trace: true }]",
+            "in the export",
+        ),
+    ] {
+        assert!(refusal(&accounts(exports, b)).contains(reason), "{b}");
+    }
+}
+
+#[test]
+fn an_account_traces_to_one_subject_at_a_sampling_rate() {
+    let trace = |text| {
+        let trace = options(&accounts(text, "")).accounts.remove(0).msg_trace;
+        trace.map(|trace| (trace.dest.to_string(), trace.sampling))
+    };
+    assert_eq!(trace("trace_dest: a.b"), Some(("a.b".into(), 100)));
+    assert_eq!(trace("msg_trace { dest: a, sampling: 25% }"), Some(("a".into(), 25)));
+    assert_eq!(trace("msg_trace {}"), None);
+    assert!(refusal(&accounts("msg_trace: a.*", "")).contains("without wildcards"));
+    assert!(refusal(&accounts("msg_trace { dest: a, sampling: 0 }", "")).contains("1 to 100"));
+}
