@@ -5,6 +5,7 @@ mod broker;
 mod client;
 mod cluster;
 pub mod config;
+mod jetstream;
 #[doc(hidden)]
 pub mod logging;
 mod monitor;

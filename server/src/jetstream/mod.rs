@@ -1,0 +1,15 @@
+//! JetStream: streams, their consumers, and the API that manages them.
+#![allow(dead_code)]
+
+mod codec;
+mod error;
+mod json;
+mod names;
+mod network;
+mod output;
+mod proposals;
+mod request;
+mod responder;
+mod scope;
+mod stream_config;
+mod time;

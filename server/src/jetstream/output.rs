@@ -1,0 +1,92 @@
+//! Messages that wait to be handed to the broker.
+//!
+//! A stream fills this buffer while it reads its disk, and takes the broker's lock only to empty
+//! it. The messages keep their order.
+
+use midge_proto::{Message, Subject};
+
+/// Enough to spread the cost of a hand-over, and small enough to stay in the CPU's cache.
+const FULL: usize = 256 * 1024;
+
+#[derive(Debug, Default)]
+pub(crate) struct Output {
+    bytes: Vec<u8>,
+    entries: Vec<Lengths>,
+}
+
+/// The parts of one message, in the order in which they are stored. An absent part is empty.
+#[derive(Debug, Clone, Copy)]
+struct Lengths {
+    to: u32,
+    subject: u32,
+    reply: u32,
+    headers: u32,
+    payload: u32,
+}
+
+/// A buffered message, and the subject that routes it if that is not its own.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Outgoing<'a> {
+    pub to: Option<Subject<&'a [u8]>>,
+    pub message: Message<'a>,
+}
+
+impl Output {
+    #[inline]
+    pub fn publish(&mut self, message: &Message<'_>) {
+        self.push(&[], message);
+    }
+
+    /// Sends `message` to the subscribers of `to`, who see it under its own subject.
+    #[inline]
+    pub fn deliver(&mut self, to: Subject<&[u8]>, message: &Message<'_>) {
+        self.push(to.as_bytes(), message);
+    }
+
+    #[inline]
+    fn push(&mut self, to: &[u8], message: &Message<'_>) {
+        let mut put = |part: &[u8]| {
+            self.bytes.extend_from_slice(part);
+            part.len() as u32
+        };
+        let lengths = Lengths {
+            to: put(to),
+            subject: put(message.subject.as_bytes()),
+            reply: put(message.reply.map_or(&[][..], Subject::into_bytes)),
+            headers: put(message.headers.unwrap_or_default()),
+            payload: put(message.payload),
+        };
+        self.entries.push(lengths);
+    }
+
+    /// Whether work that can wait should stop until the buffer has been emptied.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() >= FULL
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Outgoing<'_>> {
+        let mut rest = &self.bytes[..];
+        self.entries.iter().filter_map(move |lengths| {
+            let mut take = |length: u32| rest.split_off(..length as usize).unwrap_or_default();
+            let to = Subject::new(take(lengths.to)).ok();
+            let subject = Subject::new(take(lengths.subject));
+            let reply = Subject::new(take(lengths.reply)).ok();
+            let headers = Some(take(lengths.headers)).filter(|block| !block.is_empty());
+            let payload = take(lengths.payload);
+            Some(Outgoing {
+                to,
+                message: Message { subject: subject.ok()?, reply, headers, payload },
+            })
+        })
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.entries.clear();
+    }
+}

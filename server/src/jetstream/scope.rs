@@ -1,0 +1,34 @@
+//! What the streams of one account know of that account and of the node.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+/// A reload replaces it as a whole.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Scope {
+    pub account: String,
+    pub server_name: String,
+    pub domain: Option<String>,
+    pub max_payload: usize,
+    pub limits: ConsumerLimits,
+    pub calls: Arc<CallCounts>,
+}
+
+/// The server's and the account's limits on consumers.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct ConsumerLimits {
+    /// The account's limit for each stream.
+    pub max_consumers: Option<u64>,
+    /// Holds if neither the account nor the stream has a limit.
+    pub default_max_consumers: Option<u64>,
+    /// The lower of the server's and the account's.
+    pub max_ack_pending: Option<u64>,
+    pub max_request_batch: Option<u64>,
+}
+
+/// An account's audited API calls.
+#[derive(Debug, Default)]
+pub(crate) struct CallCounts {
+    pub total: AtomicU64,
+    pub errors: AtomicU64,
+}
