@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::load::Target;
 use super::results::{Results, Row};
 use super::table::times;
 
@@ -15,9 +14,9 @@ const BARS_LEFT: f64 = 320.0;
 const BARS_WIDTH: f64 = 340.0;
 
 const STYLE: &str = "
-svg { --paper: #fff; --ink: #1f2328; --faint: #59636e; --grid: #d8dee4; --met: #14917e; --missed: #d98a1f }
+svg { --paper: #fff; --ink: #1f2328; --faint: #59636e; --grid: #d8dee4; --better: #14917e; --worse: #d98a1f }
 @media (prefers-color-scheme: dark) {
-  svg { --paper: #0d1117; --ink: #e6edf3; --faint: #9198a1; --grid: #2a313a; --met: #2fb8a2; --missed: #e3a23f }
+  svg { --paper: #0d1117; --ink: #e6edf3; --faint: #9198a1; --grid: #2a313a; --better: #2fb8a2; --worse: #e3a23f }
 }
 text { font: 13px system-ui, -apple-system, 'Segoe UI', Helvetica, Arial, sans-serif; fill: var(--ink) }
 .title { font-size: 18px; font-weight: 600 }
@@ -25,9 +24,8 @@ text { font: 13px system-ui, -apple-system, 'Segoe UI', Helvetica, Arial, sans-s
 .faint { font-size: 12px; fill: var(--faint) }
 .paper { fill: var(--paper) }
 .grid { stroke: var(--grid) }
-.met { fill: var(--met) }
-.missed { fill: var(--missed) }
-.target { stroke: var(--ink); stroke-width: 2 }
+.better { fill: var(--better) }
+.worse { fill: var(--worse) }
 ";
 
 pub(super) struct Chart<'a>(pub(super) &'a Results);
@@ -56,8 +54,7 @@ impl Axis {
 impl Display for Chart<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let results = self.0;
-        let axis =
-            Axis::spanning(results.rows().flat_map(|row| [row.ratio, target(row)]).flatten());
+        let axis = Axis::spanning(results.rows().filter_map(|row| row.ratio));
         let bottom = TOP + results.rows().count() * ROW_HEIGHT;
         let height = bottom + MARGIN;
         let title = escape(&format!("{}: times better than {}", results.server, results.peer));
@@ -69,7 +66,7 @@ impl Display for Chart<'_> {
 <style>{STYLE}</style>
 <rect class="paper" width="{WIDTH}" height="{height}" rx="8"/>
 <text class="title" x="{MARGIN}" y="36">{title}</text>
-<text class="faint" x="{MARGIN}" y="57">{method} A tick marks the target, and amber a miss.</text>"#
+<text class="faint" x="{MARGIN}" y="57">{method}</text>"#
         )?;
         for ratio in (axis.low..=axis.high).map(|power| 2f64.powi(power)) {
             let (x, label) = (axis.x(ratio), TOP - 8);
@@ -100,7 +97,7 @@ fn write_row(f: &mut Formatter<'_>, row: &Row, axis: Axis) -> fmt::Result {
     let Some(ratio) = row.ratio else { return Ok(()) };
 
     let (start, end) = (axis.x(ratio.min(1.0)), axis.x(ratio.max(1.0)));
-    let class = if row.met.unwrap_or(ratio >= 1.0) { "met" } else { "missed" };
+    let class = if ratio >= 1.0 { "better" } else { "worse" };
     let [peer, server] =
         [&row.peer, &row.server].map(|side| row.figure.format(side.median[&row.figure]));
     let (width, figures_x) = ((end - start).max(1.0), ratio_x + 16.0);
@@ -108,21 +105,7 @@ fn write_row(f: &mut Formatter<'_>, row: &Row, axis: Axis) -> fmt::Result {
         f,
         r#"<rect class="{class}" x="{start}" y="5" width="{width}" height="14" rx="2"/>
 <text class="faint" x="{figures_x}" y="16">{peer} → {server}</text>"#
-    )?;
-    match target(row).map(|target| axis.x(target)) {
-        Some(x) => writeln!(f, r#"<line class="target" x1="{x}" x2="{x}" y1="3" y2="21"/>"#),
-        None => Ok(()),
-    }
-}
-
-/// The target as a ratio.
-fn target(row: &Row) -> Option<f64> {
-    match row.target? {
-        Target::Times(ratio) => Some(ratio),
-        Target::AtMost(value) | Target::AtLeast(value) => {
-            row.figure.ratio(*row.peer.median.get(&row.figure)?, value)
-        }
-    }
+    )
 }
 
 fn escape(text: &str) -> String {

@@ -14,9 +14,9 @@ use midge_cli::connection::Dialer;
 use midge_cli::load::{Client, Endpoint, Subscription};
 use tokio::sync::oneshot;
 
+use super::deployment::{Deployment, fetch};
 use super::load::Disturbance;
 use super::shapes::{SUBJECT, numbered_subscriptions};
-use super::stage::{Stage, fetch};
 use crate::cores::lower_thread_priority;
 use crate::names::subscription;
 
@@ -40,10 +40,10 @@ impl BusyThread {
 /// Runs `measure` while the disturbance goes on.
 pub(super) async fn during<T>(
     disturbance: Disturbance,
-    stage: &Stage,
+    deployment: &Deployment,
     measure: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let (endpoint, http_port) = (stage.placement.receivers[0].clone(), stage.extra_port);
+    let (endpoint, http_port) = (deployment.placement.receivers[0].clone(), deployment.extra_port);
     let (ready, is_ready) = oneshot::channel();
     let (stop, is_stopped) = oneshot::channel::<()>();
     let thread = thread::spawn(move || {
@@ -71,7 +71,7 @@ async fn disturb(
     ready: oneshot::Sender<()>,
 ) -> Result<Infallible> {
     let subscriptions = match disturbance {
-        Disturbance::StuckReader => vec![subscription(SUBJECT)],
+        Disturbance::StuckReader => vec![subscription(format!("{SUBJECT}.>"))],
         Disturbance::Departure(count) => numbered_subscriptions(0..count),
         _ => Vec::new(),
     };

@@ -18,8 +18,8 @@ pub(super) struct Load {
     pub(super) layout: Layout,
     pub(super) feature: Feature,
     /// Idle clients that are there throughout.
-    pub(super) crowd: Crowd,
-    pub(super) contest: Contest,
+    pub(super) idle_clients: IdleClients,
+    pub(super) comparison: Comparison,
     pub(super) max_rounds: usize,
     /// Whether each round needs new servers, because it leaves its mark on them, or because
     /// two sets of its connections would not fit in one process.
@@ -36,8 +36,8 @@ pub(super) enum Work {
     Subscribe(usize),
     /// Clients connect, subscribe, receive their own message and leave.
     Connect,
-    /// The crowd arrives. An operation is a subscription or, without any, a connection.
-    Gather(Crowd),
+    /// Idle clients connect. An operation is a subscription or, without any, a connection.
+    ConnectIdle(IdleClients),
     /// These monitoring endpoints are fetched in turn.
     Fetch(&'static [&'static str]),
     Idle,
@@ -87,7 +87,7 @@ pub(super) enum Disturbance {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Crowd {
+pub(super) struct IdleClients {
     pub(super) connections: usize,
     /// Between them, each on a subject of its own.
     pub(super) subscriptions: usize,
@@ -115,13 +115,13 @@ pub(super) enum Feature {
     Bcrypt,
     /// Senders and receivers are in different accounts. `bench.>` is imported under `from`.
     Import,
-    /// `bench.X.Y` becomes `mapped.Y.X`.
+    /// `bench.X.Y.Z` becomes `mapped.Y.X.Z`.
     Mapping,
 }
 
 /// Who is compared with whom.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Contest {
+pub(super) enum Comparison {
     Peer,
     /// Against the peer, with a flag that only midge has.
     PeerWithFlag(&'static str, &'static str),
@@ -149,7 +149,7 @@ impl Load {
             Work::Publish(_, Pace::Flood | Pace::OnePerWrite) => (Figure::Rate, false),
             Work::Publish(..) => (Figure::P99, false),
             Work::Request(_) | Work::Fetch(_) => (Figure::Rate, false),
-            Work::Subscribe(_) | Work::Connect | Work::Gather(_) => (Figure::Rate, true),
+            Work::Subscribe(_) | Work::Connect | Work::ConnectIdle(_) => (Figure::Rate, true),
             Work::AsyncNats(_) | Work::NatsBench(_) => (Figure::Rate, false),
             Work::Idle => (Figure::ServerBusy, false),
             Work::Beside(..) => (Figure::Kept, true),
@@ -164,8 +164,8 @@ impl Load {
             target: None,
             layout: Layout::Single,
             feature: Feature::Plain,
-            crowd: Crowd::default(),
-            contest: Contest::Peer,
+            idle_clients: IdleClients::default(),
+            comparison: Comparison::Peer,
             max_rounds: usize::MAX,
             is_fresh,
         }
@@ -195,12 +195,12 @@ impl Load {
         Self { feature, ..self }
     }
 
-    pub(super) fn among(self, crowd: Crowd) -> Self {
-        Self { crowd, ..self }
+    pub(super) fn among(self, idle_clients: IdleClients) -> Self {
+        Self { idle_clients, ..self }
     }
 
-    pub(super) fn contest(self, contest: Contest) -> Self {
-        Self { contest, ..self }
+    pub(super) fn comparison(self, comparison: Comparison) -> Self {
+        Self { comparison, ..self }
     }
 
     /// For loads that are slow to set up: new servers each round, and at most this many rounds.

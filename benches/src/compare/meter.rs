@@ -3,8 +3,8 @@
 use std::process;
 use std::time::{Duration, Instant};
 
+use super::deployment::Deployment;
 use super::figure::{Figure, Sample};
-use super::stage::Stage;
 use crate::usage;
 
 /// The readings at the start.
@@ -16,8 +16,8 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn start(stage: &Stage) -> Self {
-        let server_cpu = stage.total(usage::cpu_seconds);
+    pub(super) fn start(deployment: &Deployment) -> Self {
+        let server_cpu = deployment.total(usage::cpu_seconds);
         // With an embedded server, this process is both.
         let generator_cpu = server_cpu.and(usage::cpu_seconds(process::id()));
         Self {
@@ -28,14 +28,19 @@ impl Meter {
         }
     }
 
-    pub(super) fn finish(self, stage: &Stage, operations: u64) -> Sample {
+    pub(super) fn finish(self, deployment: &Deployment, operations: u64) -> Sample {
         let elapsed = self.time.elapsed();
-        self.finish_after(stage, operations, elapsed)
+        self.finish_after(deployment, operations, elapsed)
     }
 
     /// For operations that were timed more closely than by the meter.
-    pub(super) fn finish_after(self, stage: &Stage, operations: u64, elapsed: Duration) -> Sample {
-        let end = Self::start(stage);
+    pub(super) fn finish_after(
+        self,
+        deployment: &Deployment,
+        operations: u64,
+        elapsed: Duration,
+    ) -> Sample {
+        let end = Self::start(deployment);
         let used = |before: Option<f64>, after: Option<f64>| Some((after? - before?).max(0.0));
         let server = used(self.server_cpu, end.server_cpu);
         let generator = used(self.generator_cpu, end.generator_cpu);
@@ -50,7 +55,7 @@ impl Meter {
             (Figure::ServerBusy, server.map(|cpu| cpu / wall)),
             (Figure::GeneratorBusy, generator.map(|cpu| cpu / wall)),
             (Figure::OthersBusy, others.map(|cpu| cpu / wall)),
-            (Figure::PeakMemory, stage.total(usage::peak_memory)),
+            (Figure::PeakMemory, deployment.total(usage::peak_memory)),
         ];
         figures.into_iter().filter_map(|(figure, value)| Some((figure, value?))).collect()
     }

@@ -1,10 +1,11 @@
 //! The side-by-side harness: the same loads on two server programs, in alternating rounds.
 //!
-//! `catalog` lists the loads, `stage` starts servers for one, `trial` measures a round, and
+//! `catalog` lists the loads, `deployment` starts servers for one, `trial` measures a round, and
 //! `table` and `chart` show the `results`.
 
 mod catalog;
 mod chart;
+mod deployment;
 mod disturbance;
 mod figure;
 mod libraries;
@@ -13,7 +14,6 @@ mod meter;
 mod relay;
 mod results;
 mod shapes;
-mod stage;
 mod table;
 mod trial;
 
@@ -27,29 +27,28 @@ use clap::ValueEnum;
 use midge_cli::load::Client;
 
 use self::catalog::Suite;
+use self::deployment::{Deployment, ServerSpec};
 use self::figure::{Figure, Sample, medians};
-use self::load::{Contest, Load, Pace, Work};
+use self::load::{Comparison, Load, Pace, Work};
 use self::results::{Results, Row, SuiteResults};
-use self::stage::{Contender, Stage};
 use self::trial::Trial;
 use crate::cores::Cores;
 use crate::node::server_program;
 
 /// Measures midge-server beside nats-server, and prints a Markdown table.
 ///
-/// A round counts only if every message arrived. The exit status is 1 if a load failed;
-/// a missed target is only marked.
+/// A round counts only if every message arrived. The exit status is 1 if a load failed.
 #[derive(Debug, clap::Parser)]
 #[command(name = "midge-compare")]
 pub struct Args {
-    /// The nats-server to compare with
+    /// The server to compare with: nats-server, or another build of midge-server
     #[arg(long, value_name = "PATH", default_value = "nats-server")]
     peer: PathBuf,
     /// The server to measure [default: a release build of midge-server]
     #[arg(long, value_name = "PATH")]
     server: Option<PathBuf>,
     /// The suites to run
-    #[arg(long, value_delimiter = ',', default_value = "targets")]
+    #[arg(long, value_delimiter = ',', default_value = "core")]
     suite: Vec<Suite>,
     /// Run just these loads, from any suite; `relay` is the bare TCP relay
     #[arg(long, value_name = "NAMES", value_delimiter = ',', conflicts_with = "suite")]
@@ -69,6 +68,9 @@ pub struct Args {
     /// Let the servers and the load share all cores
     #[arg(long)]
     unpinned: bool,
+    /// Add a column with each load's target, and mark those that are missed
+    #[arg(long)]
+    targets: bool,
     /// Print JSON, with every round, in place of the table
     #[arg(long)]
     json: bool,
@@ -90,6 +92,13 @@ struct Settings {
     rounds: usize,
     time: Duration,
     window: Option<usize>,
+}
+
+impl Settings {
+    /// The unmeasured time that fills caches and buffers, and lets the other side's work die down.
+    fn warm_up(self) -> Duration {
+        (self.time / 4).min(Duration::from_millis(100))
+    }
 }
 
 /// Does what the arguments ask.
@@ -149,9 +158,14 @@ async fn compare(
         time: args.seconds,
         window: args.window.map(|kib| usize::from(kib.get()) * 1024),
     };
+    let mut names = [identify(&programs[0]).await?, identify(&programs[1]).await?];
+    if names[0] == names[1] {
+        names = programs.each_ref().map(|program| program.display().to_string());
+    }
+    let [peer, server] = names;
     let mut results = Results {
-        peer: identify(&programs[0]).await?,
-        server: identify(&programs[1]).await?,
+        peer,
+        server,
         pinned: !args.unpinned,
         rounds: settings.rounds,
         seconds: settings.time.as_secs_f64(),
@@ -160,15 +174,16 @@ async fn compare(
     };
     for (suite, loads) in suites {
         let mut rows = Vec::new();
-        for load in loads {
-            let row = Row::new(&load, contest(load.clone(), programs, settings).await);
+        for mut load in loads {
+            load.target = load.target.filter(|_| args.targets);
+            let row = Row::new(&load, run_load(load.clone(), programs, settings).await);
             eprintln!("{}", table::progress(&row));
             rows.push(row);
         }
         results.suites.push(SuiteResults::new(suite, rows));
     }
-    let has_targets = args.only.is_empty() && args.suite.contains(&Suite::Targets);
-    if has_targets || args.only.iter().any(|name| name == "relay") {
+    let has_core = args.only.is_empty() && args.suite.contains(&Suite::Core);
+    if has_core || args.only.iter().any(|name| name == "relay") {
         let _entered = settings.cores.enter()?;
         results.relay = Some(relay::measure(settings)?);
     }
@@ -177,9 +192,10 @@ async fn compare(
 
 /// The name and version that a program announces.
 async fn identify(program: &Path) -> Result<String> {
-    let contender = Contender::new(program);
-    let stage = Stage::start(&Load::new("", "", Work::Idle), &contender, Cores::Unpinned).await?;
-    let client = Client::open(&stage.placement.senders[0]).await?;
+    let spec = ServerSpec::new(program);
+    let deployment =
+        Deployment::start(&Load::new("", "", Work::Idle), &spec, Cores::Unpinned).await?;
+    let client = Client::open(&deployment.placement.senders[0]).await?;
     Ok(match &client.info().midge_version {
         Some(version) => format!("midge {}", version.escape_debug()),
         None => format!("nats-server {}", client.info().version.escape_debug()),
@@ -187,21 +203,21 @@ async fn identify(program: &Path) -> Result<String> {
 }
 
 /// Runs all rounds of a load, and returns the peer's and the server's.
-async fn contest(
+async fn run_load(
     mut load: Load,
     [peer, server]: &[PathBuf; 2],
     mut settings: Settings,
 ) -> Result<[Vec<Sample>; 2]> {
-    let sides = match load.contest {
-        Contest::Peer | Contest::Embedded => [(peer, None), (server, None)],
-        Contest::PeerWithFlag(name, value) => [(peer, None), (server, Some((name, value)))],
-        Contest::Workers => {
+    let sides = match load.comparison {
+        Comparison::Peer | Comparison::Embedded => [(peer, None), (server, None)],
+        Comparison::PeerWithFlag(name, value) => [(peer, None), (server, Some((name, value)))],
+        Comparison::Workers => {
             settings.cores = Cores::Unpinned;
             ["1", "2"].map(|workers| (server, Some(("--workers", workers))))
         }
     };
-    let mut sides = sides.map(|(program, flag)| Contender { flag, ..Contender::new(program) });
-    sides[1].is_embedded = load.contest == Contest::Embedded;
+    let mut sides = sides.map(|(program, flag)| ServerSpec { flag, ..ServerSpec::new(program) });
+    sides[1].is_embedded = load.comparison == Comparison::Embedded;
     let _entered = settings.cores.enter()?;
 
     if let Work::Publish(flows, Pace::HalfOfPeak) = &load.work {
@@ -216,7 +232,7 @@ async fn contest(
 
 async fn alternate<const N: usize>(
     load: &Load,
-    sides: [&Contender; N],
+    sides: [&ServerSpec; N],
     settings: Settings,
 ) -> Result<[Vec<Sample>; N]> {
     let (mut kept, mut samples) = (sides.map(|_| None), sides.map(|_| Vec::new()));

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use midge_cli::load::{ReadBuffer, Tape};
+use midge_cli::load::{ReadBuffer, SendBuffer};
 use serde::Serialize;
 
 use super::Settings;
@@ -79,7 +79,7 @@ fn relay(left: TcpStream, right: TcpStream) -> io::Result<()> {
 }
 
 fn bandwidth(near: &mut TcpStream, far: &mut TcpStream, time: Duration) -> io::Result<f64> {
-    let (tape, mut buffer) = (Tape::new(vec![b'x'; BLOCK])?, ReadBuffer::new(BLOCK));
+    let (block, mut buffer) = (SendBuffer::new(vec![b'x'; BLOCK])?, ReadBuffer::new(BLOCK));
     let (started, mut sent, mut received) = (Instant::now(), 0, 0);
     loop {
         if started.elapsed() >= time {
@@ -87,7 +87,7 @@ fn bandwidth(near: &mut TcpStream, far: &mut TcpStream, time: Duration) -> io::R
                 return Ok(received as f64 / started.elapsed().as_secs_f64());
             }
         } else if sent - received < WINDOW {
-            sent += moved(tape.write_to(&*near, 0..BLOCK))?;
+            sent += moved(block.write_to(&*near, 0..BLOCK))?;
         }
         received += moved(far.read(buffer.room()))?;
     }

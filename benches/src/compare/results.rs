@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::catalog::Suite;
 use super::figure::{Figure, Sample, medians};
-use super::load::{Contest, Load, Target};
+use super::load::{Comparison, Load, Target};
 use super::relay::Limits;
 
 #[derive(Debug, Serialize)]
@@ -64,7 +64,7 @@ impl Row {
             Target::AtMost(most) => Some(value? <= most),
             Target::AtLeast(least) => Some(value? >= least),
         });
-        let is_against_peer = load.contest != Contest::Workers;
+        let is_against_peer = load.comparison != Comparison::Workers;
         Self { name, title, figure, ratio, target, met, peer, server, error, is_against_peer }
     }
 }
@@ -115,11 +115,11 @@ mod tests {
         let rate = Load::new("rate", "", Work::Connect);
         let memory = rate.clone().judged_by(Figure::MemoryEach);
         let mut rows = vec![row(&rate, 1.0, 2.0), row(&rate, 1.0, 8.0), row(&memory, 99.0, 1.0)];
-        let whole = SuiteResults::new(Suite::Targets, rows);
+        let whole = SuiteResults::new(Suite::Core, rows);
         assert!((whole.geometric_mean.unwrap() - 4.0).abs() < 1e-9);
 
         rows = whole.rows;
         rows.push(Row::new(&rate, Err(anyhow::anyhow!("lost"))));
-        assert_eq!(SuiteResults::new(Suite::Targets, rows).geometric_mean, None);
+        assert_eq!(SuiteResults::new(Suite::Core, rows).geometric_mean, None);
     }
 }

@@ -11,18 +11,15 @@ use midge_cli::load::{
 };
 use midge_proto::{ClientOp, Encode, Message, Subject};
 
+use super::deployment::{Deployment, ServerSpec, fetch};
 use super::disturbance::{BusyThread, during, subscriber};
 use super::figure::{Figure, Sample};
-use super::load::{Crowd, Disturbance, Load, Pace, Work};
+use super::load::{Disturbance, IdleClients, Load, Pace, Work};
 use super::meter::Meter;
 use super::shapes::{SIZE, SUBJECT, numbered_subscriptions};
-use super::stage::{Contender, Stage, fetch};
 use super::{Settings, libraries};
 use crate::names::{name, subscription};
 use crate::usage;
-
-/// Fills caches and buffers, and lets whatever the other side was still doing die down.
-const WARM_UP: Duration = Duration::from_millis(100);
 
 /// Both servers ping a new client once, two seconds after it connects.
 const FIRST_PINGS: Duration = Duration::from_secs(3);
@@ -41,7 +38,7 @@ const BACKLOG_SIZE: usize = 64 << 10;
 pub(super) struct Trial<'a> {
     load: &'a Load,
     settings: Settings,
-    stage: Stage,
+    deployment: Deployment,
     traffic: Traffic,
 }
 
@@ -77,14 +74,14 @@ impl Traffic {
         Ok(report)
     }
 
-    async fn warm_up(&mut self, run: &Run) -> Result<()> {
-        self.run(&Run { limit: Limit::Time(WARM_UP), ..*run }).await.map(drop)
+    async fn warm_up(&mut self, run: &Run, settings: Settings) -> Result<()> {
+        self.run(&Run { limit: Limit::Time(settings.warm_up()), ..*run }).await.map(drop)
     }
 
-    async fn measure(&mut self, run: &Run, stage: &Stage) -> Result<Sample> {
-        let meter = Meter::start(stage);
+    async fn measure(&mut self, run: &Run, deployment: &Deployment) -> Result<Sample> {
+        let meter = Meter::start(deployment);
         let Report { received, received_bytes, elapsed, latency, .. } = self.run(run).await?;
-        let mut sample = meter.finish_after(stage, received, elapsed);
+        let mut sample = meter.finish_after(deployment, received, elapsed);
         sample.insert(Figure::Bandwidth, received_bytes as f64 / elapsed.as_secs_f64());
         if run.busy_poll {
             sample.remove(&Figure::GeneratorBusy);
@@ -107,18 +104,18 @@ impl Traffic {
 impl<'a> Trial<'a> {
     pub(super) async fn start(
         load: &'a Load,
-        side: &Contender,
+        side: &ServerSpec,
         settings: Settings,
     ) -> Result<Self> {
-        let stage = Stage::start(load, side, settings.cores).await?;
-        let traffic = Traffic::connect(&load.work, &stage.placement).await?;
-        Ok(Self { load, settings, stage, traffic })
+        let deployment = Deployment::start(load, side, settings.cores).await?;
+        let traffic = Traffic::connect(&load.work, &deployment.placement).await?;
+        Ok(Self { load, settings, deployment, traffic })
     }
 
     pub(super) async fn round(&mut self) -> Result<Sample> {
         let sample = self.measure().await;
         // A crash explains whatever the clients saw.
-        self.stage.check_alive()?;
+        self.deployment.check_alive()?;
         sample
     }
 
@@ -146,33 +143,36 @@ impl<'a> Trial<'a> {
             Work::Request(_) => self.warm_round(Run { busy_poll: true, ..flood }).await,
             Work::Beside(_, disturbance) => self.beside(disturbance, long).await,
             Work::Bystander(disturbance) => {
-                self.traffic.warm_up(&long).await?;
+                self.traffic.warm_up(&long, self.settings).await?;
                 let long = Run { patience: Duration::from_secs(60), ..long };
-                during(disturbance, &self.stage, self.traffic.measure(&long, &self.stage)).await
+                during(disturbance, &self.deployment, self.traffic.measure(&long, &self.deployment))
+                    .await
             }
             Work::Subscribe(count) => self.subscribe(count).await,
-            Work::Gather(crowd) => self.gather(crowd).await,
+            Work::ConnectIdle(idle_clients) => self.connect_idle(idle_clients).await,
             Work::Backlog { readers, bytes } => self.backlog(readers, bytes).await,
             Work::Connect => {
-                let endpoint = &self.stage.placement.senders[0];
+                let endpoint = &self.deployment.placement.senders[0];
                 self.repeat(CONNECT_WIDTH, 1, async |lane| visit(endpoint, lane).await).await
             }
             Work::Fetch(paths) => {
                 let fetch_all = async |_| {
                     for path in paths {
-                        fetch(self.stage.extra_port, path).await?;
+                        fetch(self.deployment.extra_port, path).await?;
                     }
                     Ok(())
                 };
                 self.repeat(1, paths.len() as u64, fetch_all).await
             }
-            Work::AsyncNats(exchange) => libraries::async_nats(exchange, &self.stage, time).await,
-            Work::NatsBench(exchange) => libraries::nats_bench(exchange, &self.stage).await,
+            Work::AsyncNats(exchange) => {
+                libraries::async_nats(exchange, &self.deployment, time).await
+            }
+            Work::NatsBench(exchange) => libraries::nats_bench(exchange, &self.deployment).await,
             Work::Idle => {
                 tokio::time::sleep(FIRST_PINGS).await;
-                let meter = Meter::start(&self.stage);
+                let meter = Meter::start(&self.deployment);
                 tokio::time::sleep(time.max(IDLE_TIME)).await;
-                Ok(meter.finish(&self.stage, 0))
+                Ok(meter.finish(&self.deployment, 0))
             }
         }
     }
@@ -186,8 +186,10 @@ impl<'a> Trial<'a> {
         let mut best = (0.0, 0);
         // Twice over, so that one disturbed probe does not decide.
         for window in WINDOWS.repeat(2) {
-            let report =
-                self.traffic.run(&Run { window, ..Run::new(Limit::Time(WARM_UP)) }).await?;
+            let report = self
+                .traffic
+                .run(&Run { window, ..Run::new(Limit::Time(self.settings.warm_up())) })
+                .await?;
             let rate = report.received_bytes as f64 / report.elapsed.as_secs_f64();
             if rate >= best.0 {
                 best = (rate, window);
@@ -197,31 +199,31 @@ impl<'a> Trial<'a> {
     }
 
     async fn warm_round(&mut self, run: Run) -> Result<Sample> {
-        self.traffic.warm_up(&run).await?;
-        self.traffic.measure(&run, &self.stage).await
+        self.traffic.warm_up(&run, self.settings).await?;
+        self.traffic.measure(&run, &self.deployment).await
     }
 
     async fn beside(&mut self, disturbance: Disturbance, run: Run) -> Result<Sample> {
         let run = Run { patience: Duration::from_secs(60), ..run };
         let before = self.warm_round(run).await?[&Figure::Rate];
-        let disturbed = self.traffic.measure(&run, &self.stage);
-        let mut sample = during(disturbance, &self.stage, disturbed).await?;
-        // A garbage collection, or a new crowd's first pings, may slow either calm run.
+        let disturbed = self.traffic.measure(&run, &self.deployment);
+        let mut sample = during(disturbance, &self.deployment, disturbed).await?;
+        // A garbage collection, or the first pings of new clients, may slow either calm run.
         let after = self.warm_round(run).await?[&Figure::Rate];
         sample.insert(Figure::Kept, sample[&Figure::Rate] / before.max(after));
         Ok(sample)
     }
 
     async fn subscribe(&mut self, count: usize) -> Result<Sample> {
-        let Placement { senders, receivers } = &self.stage.placement;
+        let Placement { senders, receivers } = &self.deployment.placement;
         let barrier = Barrier::open(&senders[0], &receivers[0]).await?;
         let mut client = Client::open(&receivers[0]).await?;
         client.subscribe(&numbered_subscriptions(0..count));
 
-        let meter = Meter::start(&self.stage);
+        let meter = Meter::start(&self.deployment);
         client.flush(|_| ()).await?;
         barrier.pass(&name(SUBJECT)).await?;
-        let sample = meter.finish(&self.stage, count as u64);
+        let sample = meter.finish(&self.deployment, count as u64);
 
         // They count only if they work.
         let last = numbered_subscriptions(count - 1..count).remove(0);
@@ -229,18 +231,19 @@ impl<'a> Trial<'a> {
         ClientOp::Pub(Message::new(last.filter.as_subject(), b"")).encode(sender.outbox());
         sender.flush(|_| ()).await?;
         next_message(&mut client).await?;
-        self.stage.crowd.push(client);
+        self.deployment.idle_clients.push(client);
         Ok(sample)
     }
 
-    async fn gather(&mut self, crowd: Crowd) -> Result<Sample> {
+    async fn connect_idle(&mut self, idle_clients: IdleClients) -> Result<Sample> {
         // The first client makes a server set up things that it needs only once.
-        self.stage.gather(Crowd { connections: 1, subscriptions: 1 }).await?;
-        let (before, meter) = (self.stage.total(usage::memory), Meter::start(&self.stage));
-        self.stage.gather(crowd).await?;
-        let count = crowd.subscriptions.max(crowd.connections);
-        let mut sample = meter.finish(&self.stage, count as u64);
-        if let Some((before, after)) = before.zip(self.stage.total(usage::memory)) {
+        self.deployment.connect_idle(IdleClients { connections: 1, subscriptions: 1 }).await?;
+        let (before, meter) =
+            (self.deployment.total(usage::memory), Meter::start(&self.deployment));
+        self.deployment.connect_idle(idle_clients).await?;
+        let count = idle_clients.subscriptions.max(idle_clients.connections);
+        let mut sample = meter.finish(&self.deployment, count as u64);
+        if let Some((before, after)) = before.zip(self.deployment.total(usage::memory)) {
             sample.insert(Figure::MemoryEach, (after - before) / count as f64);
         }
         Ok(sample)
@@ -248,15 +251,15 @@ impl<'a> Trial<'a> {
 
     async fn backlog(&mut self, readers: usize, bytes: usize) -> Result<Sample> {
         for _ in 0..readers {
-            let endpoint = &self.stage.placement.receivers[0];
+            let endpoint = &self.deployment.placement.receivers[0];
             let reader = subscriber(endpoint, &[subscription(SUBJECT)]).await?;
-            self.stage.crowd.push(reader);
+            self.deployment.idle_clients.push(reader);
         }
         let limit = Limit::Messages((bytes / BACKLOG_SIZE) as u64);
-        let meter = Meter::start(&self.stage);
+        let meter = Meter::start(&self.deployment);
         let report =
             self.traffic.run(&Run { patience: Duration::from_secs(60), ..Run::new(limit) }).await?;
-        Ok(meter.finish(&self.stage, report.sent))
+        Ok(meter.finish(&self.deployment, report.sent))
     }
 
     /// Does `step`, which is worth `operations`, over and over in each of `lanes`.
@@ -278,9 +281,9 @@ impl<'a> Trial<'a> {
             };
             anyhow::Ok(try_join_all((0..lanes).map(lane)).await?.into_iter().sum::<u64>())
         };
-        for_time(WARM_UP).await?;
-        let meter = Meter::start(&self.stage);
-        Ok(meter.finish(&self.stage, for_time(self.settings.time).await?))
+        for_time(self.settings.warm_up()).await?;
+        let meter = Meter::start(&self.deployment);
+        Ok(meter.finish(&self.deployment, for_time(self.settings.time).await?))
     }
 }
 

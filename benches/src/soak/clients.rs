@@ -10,7 +10,7 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 use tokio::time::{sleep, timeout};
 
-use super::ledger::{Ledger, NODES, Reader, Violation};
+use super::checker::{Checker, NODES, Reader, Violation};
 use crate::names::{name, subscription};
 
 /// Each publisher sends `BURST` events and as many jobs every `TICK`: about 400 messages a second.
@@ -22,7 +22,7 @@ static FILLER: [u8; 64 << 10] = [0; 64 << 10];
 /// What the clients and the faults share.
 pub(super) struct World {
     started: Instant,
-    pub(super) ledger: RefCell<Ledger>,
+    pub(super) checker: RefCell<Checker>,
     /// One subscriber and queue member on each node, for the whole soak.
     pub(super) residents: [RefCell<Reader>; NODES],
     pub(super) visits: Cell<u64>,
@@ -35,7 +35,7 @@ impl World {
     pub(super) fn new() -> Self {
         Self {
             started: Instant::now(),
-            ledger: RefCell::default(),
+            checker: RefCell::default(),
             residents: std::array::from_fn(|node| Reader::resident(node).into()),
             visits: 0.into(),
             is_publishing: true.into(),
@@ -48,7 +48,7 @@ impl World {
     }
 
     fn record(&self, reader: &RefCell<Reader>, Arrival { reply, size, .. }: Arrival<'_>) {
-        let outcome = self.ledger.borrow_mut().receive(&mut reader.borrow_mut(), reply, size);
+        let outcome = self.checker.borrow_mut().receive(&mut reader.borrow_mut(), reply, size);
         if let Err(violation) = outcome {
             self.violation.borrow_mut().get_or_insert(violation);
         }
@@ -56,7 +56,7 @@ impl World {
 
     /// Only an outage of its node excuses a healthy client's failure.
     async fn excuse(&self, node: usize, error: LoadError) -> Result<()> {
-        if !self.ledger.borrow().was_out(node, self.now()) {
+        if !self.checker.borrow().was_out(node, self.now()) {
             bail!("a healthy client of node {node} failed, though the node was up: {error}");
         }
         sleep(Duration::from_millis(50)).await;
@@ -76,7 +76,7 @@ impl World {
     async fn publish(&self, node: usize, mut client: Client) -> LoadError {
         loop {
             let count = if self.is_publishing.get() { BURST } else { 0 };
-            for id in (0..count).flat_map(|_| self.ledger.borrow_mut().send(node, self.now())) {
+            for id in (0..count).flat_map(|_| self.checker.borrow_mut().send(node, self.now())) {
                 let subject: Subject = name(format!("soak.{:?}.{node}", id.kind));
                 let reply: Subject = name(id.to_string());
                 let message = Message::new(subject.borrowed(), &FILLER[..id.size()]);
@@ -110,7 +110,7 @@ impl World {
             if let Err(error) = self.visit(&endpoints[node], &reader, &mut rng).await {
                 self.excuse(node, error).await?;
             }
-            self.ledger.borrow_mut().judge_gaps(&mut reader.borrow_mut(), Duration::MAX)?;
+            self.checker.borrow_mut().judge_gaps(&mut reader.borrow_mut(), Duration::MAX)?;
         }
     }
 

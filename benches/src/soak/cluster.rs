@@ -10,7 +10,7 @@ use midge_cli::load::{Client, Endpoint};
 use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
 
-use super::ledger::NODES;
+use super::checker::NODES;
 use crate::cores::Cores;
 use crate::node::{Launch, Node, free_port};
 

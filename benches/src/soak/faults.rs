@@ -8,9 +8,9 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 use tokio::time::{sleep, timeout};
 
+use super::checker::NODES;
 use super::clients::{World, stuck_reader};
 use super::cluster::{Member, SURVIVORS};
-use super::ledger::NODES;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Fault {
@@ -49,7 +49,7 @@ impl Fault {
         world: &World,
     ) -> Result<()> {
         if let Self::Kill(_) | Self::Freeze(_) = self {
-            world.ledger.borrow_mut().begin_outage(node, world.now());
+            world.checker.borrow_mut().begin_outage(node, world.now());
         }
         match self {
             Self::Kill(time) => members[node].kill_for(time).await?,
@@ -68,13 +68,13 @@ impl Fault {
 pub(super) async fn heal(world: &World) -> Result<()> {
     for pause in [Duration::ZERO, Duration::from_millis(500)] {
         sleep(pause).await;
-        let sent = world.ledger.borrow().sent();
+        let sent = world.checker.borrow().sent();
         let is_whole = || world.residents.iter().all(|reader| reader.borrow().is_past(sent));
         until(Duration::from_secs(30), is_whole)
             .await
             .context("the mesh is not whole after 30 s")?;
     }
-    world.ledger.borrow_mut().end_outages(world.now());
+    world.checker.borrow_mut().end_outages(world.now());
     Ok(())
 }
 

@@ -1,12 +1,12 @@
 //! The soak: five server processes under numbered traffic, churn and one fault after another.
 //!
-//! `clients` make the traffic, `faults` happen to the `cluster`, and the `ledger` and the
+//! `clients` make the traffic, `faults` happen to the `cluster`, and the `checker` and the
 //! `levels` judge. The first broken promise ends the run.
 
+mod checker;
 mod clients;
 mod cluster;
 mod faults;
-mod ledger;
 mod levels;
 mod sabotage;
 
@@ -23,10 +23,10 @@ use rand::{RngExt, SeedableRng};
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 
+use self::checker::{IN_FLIGHT, NODES, Violation};
 use self::clients::World;
 use self::cluster::{Member, SURVIVORS};
 use self::faults::{Fault, heal, until};
-use self::ledger::{IN_FLIGHT, NODES, Violation};
 use self::levels::Level;
 use self::sabotage::Sabotage;
 use crate::node::server_program;
@@ -78,7 +78,7 @@ async fn soak(args: &Args, program: &Path, directory: &Path, seed: u64) -> Resul
     let mut levels = [(); SURVIVORS].map(|()| [Level::memory(), Level::descriptors()]);
     let (world, mut rng) = (&World::new(), SmallRng::seed_from_u64(seed));
     // Until the mesh has formed.
-    (0..NODES).for_each(|node| world.ledger.borrow_mut().begin_outage(node, world.now()));
+    (0..NODES).for_each(|node| world.checker.borrow_mut().begin_outage(node, world.now()));
 
     let mut homes = endpoints.clone();
     let tasks = FuturesUnordered::new();
@@ -86,7 +86,7 @@ async fn soak(args: &Args, program: &Path, directory: &Path, seed: u64) -> Resul
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         homes[0] = cluster::endpoint(listener.local_addr()?.port())?;
         let is_time =
-            || !world.ledger.borrow().was_out(0, world.now().saturating_sub(IN_FLIGHT / 4));
+            || !world.checker.borrow().was_out(0, world.now().saturating_sub(IN_FLIGHT / 4));
         tasks.push(sabotage.relay(listener, endpoints[0].url.address(), is_time).boxed_local());
     }
     for node in 0..NODES {
@@ -136,10 +136,10 @@ async fn direct(
     }
 
     world.is_publishing.set(false);
-    let sent = world.ledger.borrow().sent();
+    let sent = world.checker.borrow().sent();
     let is_drained = || {
         world.residents.iter().all(|reader| reader.borrow().has_reached(sent))
-            && world.ledger.borrow().missing_job().is_none()
+            && world.checker.borrow().missing_job().is_none()
     };
     // What is still missing after this is named in the conclusion.
     until(Duration::from_secs(10), is_drained).await;
@@ -159,19 +159,20 @@ async fn watch(world: &World, survivors: &[u32], levels: &mut [[Level; 2]]) -> R
         // A younger gap may still turn out to be a reordering.
         let settled = world.now().saturating_sub(IN_FLIGHT);
         for reader in &world.residents {
-            world.ledger.borrow_mut().judge_gaps(&mut reader.borrow_mut(), settled)?;
+            world.checker.borrow_mut().judge_gaps(&mut reader.borrow_mut(), settled)?;
         }
     }
 }
 
 fn conclude(world: &World, faults: u32, levels: &[[Level; 2]]) -> Result<()> {
-    let mut ledger = world.ledger.borrow_mut();
-    if let Some(violation) = world.violation.take().or(ledger.missing_job().map(Violation::JobLost))
+    let mut checker = world.checker.borrow_mut();
+    if let Some(violation) =
+        world.violation.take().or(checker.missing_job().map(Violation::JobLost))
     {
         bail!(violation);
     }
     for reader in &world.residents {
-        ledger.judge_resident(&mut reader.borrow_mut())?;
+        checker.judge_resident(&mut reader.borrow_mut())?;
     }
     for (node, levels) in levels.iter().enumerate() {
         for level in levels {
@@ -184,8 +185,8 @@ fn conclude(world: &World, faults: u32, levels: &[[Level; 2]]) -> Result<()> {
          during outages.",
         world.now(),
         world.visits.get(),
-        ledger.deliveries,
-        ledger.excused_losses,
+        checker.deliveries,
+        checker.excused_losses,
     );
     Ok(())
 }

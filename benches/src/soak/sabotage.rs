@@ -69,14 +69,14 @@ mod tests {
 
     use midge_proto::{Encode, Message, Subject, Word};
 
-    use super::super::ledger::{Id, Kind, Ledger, Reader, Violation};
+    use super::super::checker::{Checker, Id, Kind, Reader, Violation};
     use super::*;
 
-    /// Sends five events through the relay, and lets the ledger judge what comes out.
+    /// Sends five events through the relay, and lets the checker judge what comes out.
     async fn verdict(sabotage: Sabotage, is_time: bool) -> Result<(), Violation> {
-        let (mut ledger, mut sent, mut relayed) = (Ledger::default(), Vec::new(), Vec::new());
+        let (mut checker, mut sent, mut relayed) = (Checker::default(), Vec::new(), Vec::new());
         for _ in 0..5 {
-            let [event, _] = ledger.send(0, Duration::ZERO);
+            let [event, _] = checker.send(0, Duration::ZERO);
             let (reply, payload) = (event.to_string(), vec![0; event.size()]);
             let message = Message::new(Subject::new(VICTIMS).unwrap(), &payload);
             let message = Message { reply: Subject::parse(&reply).ok(), ..message };
@@ -88,10 +88,10 @@ mod tests {
         while let Some((ServerOp::Msg { message, .. }, len)) =
             Parser::<Server>::default().parse(rest).unwrap()
         {
-            ledger.receive(&mut reader, message.reply.map(Subject::into_bytes), message.size())?;
+            checker.receive(&mut reader, message.reply.map(Subject::into_bytes), message.size())?;
             rest = &rest[len..];
         }
-        ledger.judge_resident(&mut reader)
+        checker.judge_resident(&mut reader)
     }
 
     #[tokio::test]

@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 
 use super::scanner::{Event, Scanner};
 use super::waiting::Waiting;
-use super::{Arrival, LoadError, ReadBuffer, Run, Subscription, Tape};
+use super::{Arrival, LoadError, ReadBuffer, Run, SendBuffer, Subscription};
 use crate::connection::{Dialer, Link, ServerUrl, Stream};
 use crate::terminal::Inert;
 
@@ -179,19 +179,19 @@ impl Client {
         Ok(())
     }
 
-    /// Writes the outbox, and then a part of the tape.
+    /// Writes the outbox, and then a part of the send buffer.
     pub(super) async fn send(
         &mut self,
-        tape: &Tape,
+        frames: &SendBuffer,
         mut part: Range<usize>,
     ) -> Result<(), LoadError> {
         self.write_outbox().await?;
         let Some(socket) = self.plain_socket().filter(|_| part.len() > CHEAPER_TO_COPY) else {
-            self.stream.write_all(&tape.bytes()[part]).await?;
+            self.stream.write_all(&frames.bytes()[part]).await?;
             return Ok(self.stream.flush().await?);
         };
         while !part.is_empty() {
-            let write = || tape.write_to(socket, part.clone());
+            let write = || frames.write_to(socket, part.clone());
             part.start += socket.async_io(Interest::WRITABLE, write).await?;
         }
         Ok(())

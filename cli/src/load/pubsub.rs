@@ -13,7 +13,7 @@ use midge_proto::Subject;
 use tokio::sync::Semaphore;
 
 use super::client::first_failure;
-use super::run::Tally;
+use super::run::Totals;
 use super::script::{MAX_BATCH, Script};
 use super::waiting::Waiting;
 use super::{Arrival, Barrier, Client, Flow, Limit, LoadError, Placement, Report, Run};
@@ -66,7 +66,7 @@ impl PubSub {
         progress: impl FnMut(&Report) -> ControlFlow<()>,
     ) -> Result<Report, LoadError> {
         // A paced run sends everything that was due, however late.
-        let tally = &Tally::new(match (run.limit, run.rate) {
+        let totals = &Totals::new(match (run.limit, run.rate) {
             (Limit::Time(time), Some(rate)) => Limit::Messages((time.as_secs_f64() * rate) as u64),
             (limit, _) => limit,
         });
@@ -84,12 +84,12 @@ impl PubSub {
         for (flow, window) in self.flows.iter_mut().zip(&windows) {
             for ((client, cursor), pace) in flow.publishers.iter_mut().zip(&mut paces) {
                 let publisher =
-                    Publisher { script: &flow.script, window, tally, run, waiting, pace };
+                    Publisher { script: &flow.script, window, totals, run, waiting, pace };
                 publishers.push(publisher.publish(client, cursor));
             }
             for client in &mut flow.subscribers {
                 subscribers.push(client.listen(move |arrival, _| {
-                    count(tally, arrival);
+                    count(totals, arrival);
                     window.free.add_permits(arrival.count as usize);
                 }));
             }
@@ -101,22 +101,22 @@ impl PubSub {
             }
             Ok(())
         };
-        if tally.drive(run, waiting, senders, first_failure(subscribers), progress).await? {
+        if totals.drive(run, waiting, senders, first_failure(subscribers), progress).await? {
             // Any duplicates are still on their way.
             let clients = self.flows.iter_mut().flat_map(|flow| &mut flow.subscribers);
-            let flushes = clients.map(|client| client.flush(|arrival| count(tally, arrival)));
+            let flushes = clients.map(|client| client.flush(|arrival| count(totals, arrival)));
             flushes.collect::<FuturesUnordered<_>>().try_collect::<()>().await?;
         }
-        Ok(tally.report())
+        Ok(totals.report())
     }
 }
 
-fn count(tally: &Tally, arrival: Arrival<'_>) {
-    tally.received(arrival.count, arrival.size);
+fn count(totals: &Totals, arrival: Arrival<'_>) {
+    totals.received(arrival.count, arrival.size);
     let stamp = arrival.reply.and_then(|reply| reply.strip_prefix(STAMP_PREFIX.as_bytes()));
     if let Some(due) = stamp.and_then(|hex| u64::from_str_radix(str::from_utf8(hex).ok()?, 16).ok())
     {
-        tally.time_since(Duration::from_nanos(due));
+        totals.time_since(Duration::from_nanos(due));
     }
 }
 
@@ -150,7 +150,7 @@ impl Window {
 struct Publisher<'a> {
     script: &'a Script,
     window: &'a Window,
-    tally: &'a Tally,
+    totals: &'a Totals,
     run: &'a Run,
     waiting: Waiting,
     pace: Option<Pace>,
@@ -165,12 +165,12 @@ struct Pace {
 
 impl Publisher<'_> {
     async fn publish(self, client: &mut Client, cursor: &mut usize) -> Result<(), LoadError> {
-        let Self { script, window, tally, run, waiting, pace } = self;
+        let Self { script, window, totals, run, waiting, pace } = self;
         let batch_bytes = if run.one_per_write { 1 } else { window.batch_bytes };
         let (mut sent, mut bytes_since_yield) = (0, 0);
         loop {
             let mut count = script.batch_len(*cursor, batch_bytes).min(window.messages / 2);
-            count = tally.claim(count.min(self.due_after(sent)).max(1));
+            count = totals.claim(count.min(self.due_after(sent)).max(1));
             if count == 0 {
                 return client.flush(|_| ()).await;
             }
@@ -187,11 +187,11 @@ impl Publisher<'_> {
             let batch = *cursor..*cursor + count;
             let timed = if pace.is_some() { count } else { usize::from(run.sample_latency) };
             for offset in 0..timed {
-                let due = self.due_time(sent + offset).unwrap_or_else(|| tally.clock());
+                let due = self.due_time(sent + offset).unwrap_or_else(|| totals.clock());
                 self.queue_timed(client, batch.start + offset, due);
             }
-            tally.sent(count, script.content_len(batch.clone()), window.copies);
-            client.send(&script.tape, script.span(batch.start + timed..batch.end)).await?;
+            totals.sent(count, script.content_len(batch.clone()), window.copies);
+            client.send(&script.frames, script.span(batch.start + timed..batch.end)).await?;
             (sent, *cursor) = (sent + count, batch.end % script.len());
 
             // Let the subscribers read while the data is still in the cache.
@@ -216,7 +216,7 @@ impl Publisher<'_> {
     /// How many messages are due, once `sent` have gone.
     fn due_after(&self, sent: usize) -> usize {
         self.pace.map_or(usize::MAX, |Pace { first, interval }| {
-            let intervals = (self.tally.clock().as_secs_f64() - first) / interval;
+            let intervals = (self.totals.clock().as_secs_f64() - first) / interval;
             ((intervals + 1.0) as usize).saturating_sub(sent)
         })
     }
@@ -224,7 +224,7 @@ impl Publisher<'_> {
     async fn wait_until_due(&self, message: usize) {
         const TIMER_SLACK: Duration = Duration::from_millis(2);
         let Some(due) = self.due_time(message) else { return };
-        while let Some(wait) = due.checked_sub(self.tally.clock()) {
+        while let Some(wait) = due.checked_sub(self.totals.clock()) {
             match wait.checked_sub(TIMER_SLACK) {
                 Some(sleep) => tokio::time::sleep(sleep).await,
                 None => self.waiting.give_way().await,

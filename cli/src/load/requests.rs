@@ -8,7 +8,7 @@ use futures::stream::FuturesUnordered;
 use midge_proto::{ClientOp, Encode, Message, Subject, Word};
 
 use super::client::{first_failure, numbered_subject, unique_prefix};
-use super::run::Tally;
+use super::run::Totals;
 use super::{Barrier, Client, LoadError, Placement, Report, Run, Subscription};
 
 /// A request-and-reply load.
@@ -74,9 +74,9 @@ impl Requests {
     ) -> Result<Report, LoadError> {
         let callers = self.callers.iter_mut().map(|caller| &mut caller.client);
         let waiting = Client::prepare(callers.chain(&mut self.responders), run);
-        let (tally, payload) = (Tally::new(run.limit), &self.payload[..]);
+        let (totals, payload) = (Totals::new(run.limit), &self.payload[..]);
         let request = Message::new(self.subject.borrowed(), payload);
-        let callers = self.callers.iter_mut().map(|caller| caller.call(request, &tally));
+        let callers = self.callers.iter_mut().map(|caller| caller.call(request, &totals));
         let responders = self.responders.iter_mut().map(|client| {
             client.listen(|arrival, outbox| {
                 if let Some(inbox) = arrival.reply.and_then(|reply| Subject::new(reply).ok()) {
@@ -85,26 +85,26 @@ impl Requests {
             })
         });
         let callers = callers.collect::<FuturesUnordered<_>>().try_collect();
-        tally.drive(run, waiting, callers, first_failure(responders.collect()), progress).await?;
-        Ok(tally.report())
+        totals.drive(run, waiting, callers, first_failure(responders.collect()), progress).await?;
+        Ok(totals.report())
     }
 }
 
 impl Caller {
-    async fn call(&mut self, request: Message<'_>, tally: &Tally) -> Result<(), LoadError> {
-        while tally.claim(1) == 1 {
-            let started = tally.clock();
+    async fn call(&mut self, request: Message<'_>, totals: &Totals) -> Result<(), LoadError> {
+        while totals.claim(1) == 1 {
+            let started = totals.clock();
             self.requests += 1;
             let inbox = numbered_subject(&self.inbox, self.requests);
             ClientOp::Pub(Message { reply: Some(inbox.borrowed()), ..request })
                 .encode(self.client.outbox());
-            tally.sent(1, request.size(), 1);
+            totals.sent(1, request.size(), 1);
 
             let (mut is_answered, mut is_status) = (false, false);
             while !is_answered {
                 let arrived = self.client.receive(|arrival, _| {
                     (is_answered, is_status) = (true, arrival.has_headers);
-                    tally.received(arrival.count, arrival.size);
+                    totals.received(arrival.count, arrival.size);
                 });
                 arrived.await?;
             }
@@ -112,7 +112,7 @@ impl Caller {
             if is_status {
                 return Err(LoadError::NoResponders);
             }
-            tally.time_since(started);
+            totals.time_since(started);
         }
         Ok(())
     }

@@ -96,13 +96,13 @@ impl Report {
 }
 
 /// The totals of a run in progress, which all its connections share.
-pub(super) struct Tally {
+pub(super) struct Totals {
     pub(super) started: Cell<Instant>,
     limit: Cell<Limit>,
     report: RefCell<Report>,
 }
 
-impl Tally {
+impl Totals {
     pub(super) fn new(limit: Limit) -> Self {
         let report = Report {
             elapsed: Duration::ZERO,
@@ -146,7 +146,7 @@ impl Tally {
     pub(super) fn received(&self, count: u64, size: usize) {
         let mut report = self.report.borrow_mut();
         report.received += count;
-        report.received_bytes += count * size as u64;
+        report.received_bytes += size as u64;
     }
 
     /// Records the latency of something that was due at `due` on the run's clock.

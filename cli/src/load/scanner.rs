@@ -1,20 +1,20 @@
 //! Counts the messages in a server's output, as cheaply as exactness allows.
 //!
-//! One frame goes through the real parser. Those behind it that have the same verb, size and
-//! length are then checked by three loads each. Payloads are neither read nor kept.
+//! Frames go through the real parser, and neighbours are reported together. In a run of frames with
+//! the same verb, size and length, each is checked by three loads. Payloads are neither read nor kept.
 
 use std::mem;
 
 use midge_proto::{Control, ParseError, Parser, Server, ServerOp, Subject};
 
-/// Messages that arrived together and look alike.
+/// Messages that arrived together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Arrival<'a> {
     /// How many. Messages with a reply subject come singly.
     pub count: u64,
-    /// Headers plus payload, of each.
+    /// Their headers plus payloads, in all.
     pub size: usize,
-    /// Whether they have headers.
+    /// Whether they have headers. Either all do or none.
     pub has_headers: bool,
     /// The reply subject.
     pub reply: Option<&'a [u8]>,
@@ -76,9 +76,11 @@ impl Scanner {
             Some((ServerOp::Msg { message, .. }, len)) => {
                 let (size, has_headers) = (message.size(), message.headers.is_some());
                 let reply = message.reply.map(Subject::into_bytes);
-                let count = if reply.is_some() { 1 } else { count_alike(input, len, size) };
-                emit(Event::Arrival(Arrival { count: count as u64, size, has_headers, reply }));
-                Ok(count * len)
+                let mut arrival = Arrival { count: 1, size, has_headers, reply };
+                let more =
+                    if reply.is_none() { add_following(&input[len..], &mut arrival) } else { 0 };
+                emit(Event::Arrival(arrival));
+                Ok(len + more)
             }
             Some((ServerOp::Control(control), len)) => {
                 emit(Event::Control(control));
@@ -128,6 +130,26 @@ impl Unfinished {
     }
 }
 
+/// Adds to `arrival` the messages at the start of `input` that belong in it, and returns their
+/// length on the wire.
+fn add_following(input: &[u8], arrival: &mut Arrival<'_>) -> usize {
+    let (parser, mut rest) = (Parser::<Server>::default(), input);
+    let (mut previous, mut repeats) = ((0, 0), 0);
+    while let Some((ServerOp::Msg { message, .. }, len)) = parser.parse_message(rest)
+        && message.reply.is_none()
+        && message.headers.is_some() == arrival.has_headers
+    {
+        let size = message.size();
+        repeats =
+            (repeats + 1) * usize::from(mem::replace(&mut previous, (len, size)) == (len, size));
+        let count = if repeats >= 2 { count_alike(rest, len, size) } else { 1 };
+        arrival.count += count as u64;
+        arrival.size += count * size;
+        rest = &rest[count * len..];
+    }
+    input.len() - rest.len()
+}
+
 /// How many frames at the start of `input` are shaped like the first, a message of `size` in a
 /// frame of `len` bytes.
 fn count_alike(input: &[u8], len: usize, size: usize) -> usize {
@@ -151,8 +173,18 @@ mod tests {
 
     use super::*;
 
-    /// One entry for each message, with its size and reply, and `None` for a control line.
-    type Seen = Vec<Option<(usize, bool, Option<Vec<u8>>)>>;
+    /// The count, total size, kind and reply of a stretch of messages, or `None` for a control line.
+    type Seen = Vec<Option<(u64, usize, bool, Option<Vec<u8>>)>>;
+
+    /// Joins neighbours that the scanner is free to report together or apart.
+    fn note(seen: &mut Seen, count: u64, size: usize, has_headers: bool, reply: Option<&[u8]>) {
+        match seen.last_mut() {
+            Some(Some((counted, total, kind, None))) if *kind == has_headers && reply.is_none() => {
+                (*counted, *total) = (*counted + count, *total + size);
+            }
+            _ => seen.push(Some((count, size, has_headers, reply.map(<[u8]>::to_vec)))),
+        }
+    }
 
     fn scan<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> Result<Seen, ParseError> {
         let (mut scanner, mut seen) = (Scanner::default(), Seen::new());
@@ -160,8 +192,7 @@ mod tests {
             scanner.feed(piece, &mut |event| match event {
                 Event::Control(_) => seen.push(None),
                 Event::Arrival(Arrival { count, size, has_headers, reply }) => {
-                    let entry = Some((size, has_headers, reply.map(<[u8]>::to_vec)));
-                    seen.extend((0..count).map(|_| entry.clone()));
+                    note(&mut seen, count, size, has_headers, reply);
                 }
             })?;
         }
@@ -186,12 +217,17 @@ mod tests {
             let (mut stream, mut expected) = (Vec::new(), Seen::new());
             for _ in 0..20 {
                 let (frame, entry) = frames.choose(&mut rng).unwrap();
-                for _ in 0..rng.random_range(1..5) {
+                for _ in 0..rng.random_range(1..8) {
                     stream.extend_from_slice(frame);
-                    expected.push(entry.clone());
+                    match entry {
+                        Some((size, has_headers, reply)) => {
+                            note(&mut expected, 1, *size, *has_headers, reply.as_deref());
+                        }
+                        None => expected.push(None),
+                    }
                 }
             }
-            assert_eq!(scan(stream.chunks(rng.random_range(1..200))).unwrap(), expected);
+            assert_eq!(scan(stream.chunks(rng.random_range(1..400))).unwrap(), expected);
         }
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use midge_proto::{ClientOp, Encode, Message, Subject};
 
 use super::client::{numbered_subject, sid};
-use super::{Flow, Tape};
+use super::{Flow, SendBuffer};
 
 /// The most that a publisher writes at once. Script and read buffer then share the L2 cache.
 pub(super) const MAX_BATCH: usize = 256 * 1024;
@@ -54,7 +54,7 @@ impl Encoder {
 #[derive(Debug)]
 pub(super) struct Script {
     pub(super) encoder: Encoder,
-    pub(super) tape: Tape,
+    pub(super) frames: SendBuffer,
     /// One for each message, and one for the end.
     offsets: Vec<Offset>,
 }
@@ -72,7 +72,7 @@ impl Script {
                 offsets.push(Offset { wire: frames.len(), content });
             }
         }
-        Ok(Self { encoder, tape: Tape::new(frames)?, offsets })
+        Ok(Self { encoder, frames: SendBuffer::new(frames)?, offsets })
     }
 
     /// How many messages there are before the script starts again.
@@ -81,7 +81,7 @@ impl Script {
     }
 
     pub(super) fn mean_frame_len(&self) -> usize {
-        self.tape.bytes().len() / self.len()
+        self.frames.bytes().len() / self.len()
     }
 
     /// How many messages from `start` on it takes to fill `bytes`, or to reach the end.
@@ -90,7 +90,7 @@ impl Script {
         self.offsets[start..self.len()].partition_point(|offset| offset.wire < end)
     }
 
-    /// Where these messages are on the tape.
+    /// Where these messages are on the send buffer.
     pub(super) fn span(&self, messages: Range<usize>) -> Range<usize> {
         self.offsets[messages.start].wire..self.offsets[messages.end].wire
     }

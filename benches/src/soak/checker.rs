@@ -102,7 +102,7 @@ impl Reader {
 
 /// Times are since the start of the soak.
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct Checker {
     /// For each origin and number, when the event and the job were sent.
     sent_at: [Vec<Duration>; NODES],
     is_job_done: [Vec<bool>; NODES],
@@ -111,7 +111,7 @@ pub(super) struct Ledger {
     pub(super) excused_losses: u64,
 }
 
-impl Ledger {
+impl Checker {
     /// Returns the event and the job to send.
     pub(super) fn send(&mut self, origin: usize, now: Duration) -> [Id; 2] {
         let number = self.sent_at[origin].len();
@@ -215,20 +215,20 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     /// Node 0 has sent ten of each kind, one a second.
-    fn ledger() -> Ledger {
-        let mut ledger = Ledger::default();
+    fn checker() -> Checker {
+        let mut checker = Checker::default();
         for second in 0..10 {
-            ledger.send(0, SECOND * second);
+            checker.send(0, SECOND * second);
         }
-        ledger
+        checker
     }
 
     fn id(kind: Kind, number: usize) -> Id {
         Id { kind, origin: 0, number }
     }
 
-    fn deliver(ledger: &mut Ledger, reader: &mut Reader, id: Id) -> Result<(), Violation> {
-        ledger.receive(reader, Some(id.to_string().as_bytes()), id.size())
+    fn deliver(checker: &mut Checker, reader: &mut Reader, id: Id) -> Result<(), Violation> {
+        checker.receive(reader, Some(id.to_string().as_bytes()), id.size())
     }
 
     #[test]
@@ -236,15 +236,15 @@ mod tests {
         for (node, lost, is_excused) in
             [(0, 4, true), (1, 4, true), (2, 4, false), (1, 2, false), (1, 6, false), (1, 9, false)]
         {
-            let (mut ledger, mut reader) = (ledger(), Reader::resident(1));
-            ledger.begin_outage(node, SECOND * 4);
-            ledger.end_outages(SECOND * 6);
+            let (mut checker, mut reader) = (checker(), Reader::resident(1));
+            checker.begin_outage(node, SECOND * 4);
+            checker.end_outages(SECOND * 6);
             for number in (0..10).filter(|&number| number != lost) {
-                deliver(&mut ledger, &mut reader, id(Kind::Event, number)).unwrap();
+                deliver(&mut checker, &mut reader, id(Kind::Event, number)).unwrap();
             }
             let violation = Violation::Lost { id: id(Kind::Event, lost), at: 1 };
             assert_eq!(
-                ledger.judge_resident(&mut reader).err(),
+                checker.judge_resident(&mut reader).err(),
                 (!is_excused).then_some(violation)
             );
         }
@@ -252,28 +252,28 @@ mod tests {
 
     #[test]
     fn a_visitor_is_owed_nothing_before_its_first_event() {
-        let (mut ledger, mut reader) = (ledger(), Reader::visitor(1));
-        deliver(&mut ledger, &mut reader, id(Kind::Event, 5)).unwrap();
-        assert_eq!(ledger.judge_gaps(&mut reader, Duration::MAX), Ok(()));
-        deliver(&mut ledger, &mut reader, id(Kind::Event, 7)).unwrap();
-        assert!(ledger.judge_gaps(&mut reader, Duration::MAX).is_err());
+        let (mut checker, mut reader) = (checker(), Reader::visitor(1));
+        deliver(&mut checker, &mut reader, id(Kind::Event, 5)).unwrap();
+        assert_eq!(checker.judge_gaps(&mut reader, Duration::MAX), Ok(()));
+        deliver(&mut checker, &mut reader, id(Kind::Event, 7)).unwrap();
+        assert!(checker.judge_gaps(&mut reader, Duration::MAX).is_err());
     }
 
     #[test]
     fn a_job_must_reach_exactly_one_member() {
-        let (mut ledger, job) = (ledger(), id(Kind::Job, 0));
-        assert_eq!(ledger.missing_job(), Some(job));
-        deliver(&mut ledger, &mut Reader::resident(1), job).unwrap();
-        assert_eq!(ledger.missing_job(), Some(id(Kind::Job, 1)));
-        let again = deliver(&mut ledger, &mut Reader::resident(2), job);
+        let (mut checker, job) = (checker(), id(Kind::Job, 0));
+        assert_eq!(checker.missing_job(), Some(job));
+        deliver(&mut checker, &mut Reader::resident(1), job).unwrap();
+        assert_eq!(checker.missing_job(), Some(id(Kind::Job, 1)));
+        let again = deliver(&mut checker, &mut Reader::resident(2), job);
         assert_eq!(again, Err(Violation::Duplicated { id: job, at: 2 }));
     }
 
     #[test]
     fn a_message_that_was_never_sent_is_a_violation() {
-        let (mut ledger, mut reader) = (ledger(), Reader::resident(1));
+        let (mut checker, mut reader) = (checker(), Reader::resident(1));
         for reply in [&b"Event.0.10"[..], b"Event.9.0", b"other"] {
-            let outcome = ledger.receive(&mut reader, Some(reply), id(Kind::Event, 10).size());
+            let outcome = checker.receive(&mut reader, Some(reply), id(Kind::Event, 10).size());
             assert_eq!(outcome, Err(Violation::Invented { at: 1 }));
         }
     }

@@ -1,4 +1,4 @@
-//! The servers of one side of a load: configured, started, meshed, and with their crowd.
+//! The servers of one side of a load: configured, started, meshed, and with their idle clients.
 
 use std::fs;
 use std::net::Ipv4Addr;
@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::load::{Crowd, Feature, Layout, Load};
+use super::load::{Feature, IdleClients, Layout, Load};
 use super::shapes::{SUBJECT, numbered_subscriptions};
 use crate::cores::Cores;
 use crate::names::name;
@@ -34,36 +34,37 @@ accounts {
     }
 }"#;
 
-const MAPPING: &str = r#"mappings { "bench.*.*": "mapped.{{wildcard(2)}}.{{wildcard(1)}}" }"#;
+const MAPPING: &str =
+    r#"mappings { "bench.*.*.*": "mapped.{{wildcard(2)}}.{{wildcard(1)}}.{{wildcard(3)}}" }"#;
 
 /// A server program, and a flag that sets it apart.
 #[derive(Debug, Clone)]
-pub(super) struct Contender {
+pub(super) struct ServerSpec {
     pub(super) program: PathBuf,
     pub(super) flag: Option<(&'static str, &'static str)>,
     /// Whether the library takes the program's place. That has default options and one node.
     pub(super) is_embedded: bool,
 }
 
-impl Contender {
+impl ServerSpec {
     pub(super) fn new(program: &Path) -> Self {
         Self { program: program.to_owned(), flag: None, is_embedded: false }
     }
 }
 
-pub(super) struct Stage {
+pub(super) struct Deployment {
     nodes: Vec<Node>,
     embedded: Option<midge_server::Node>,
     pub(super) placement: Placement,
     /// The first node's monitoring or WebSocket port, if the feature has one.
     pub(super) extra_port: u16,
     /// Dropped after the nodes, which therefore spend no time on their leaving.
-    pub(super) crowd: Vec<Client>,
+    pub(super) idle_clients: Vec<Client>,
     _directory: TempDir,
 }
 
-impl Stage {
-    pub(super) async fn start(load: &Load, contender: &Contender, cores: Cores) -> Result<Self> {
+impl Deployment {
+    pub(super) async fn start(load: &Load, spec: &ServerSpec, cores: Cores) -> Result<Self> {
         let (directory, extra_port) = (TempDir::new()?, free_port()?);
         let size = match load.layout {
             Layout::Single => 1,
@@ -74,16 +75,16 @@ impl Stage {
         let mut everyone = Placement { senders: Vec::new(), receivers: Vec::new() };
         for index in 0..size {
             let log = directory.path().join(format!("node{index}.log"));
-            let mut launch = Launch::new(&contender.program, &log)?;
+            let mut launch = Launch::new(&spec.program, &log)?;
             launch = configure(launch, load.feature, directory.path(), extra_port)?;
-            if let Some((name, value)) = contender.flag {
+            if let Some((name, value)) = spec.flag {
                 launch = launch.flag(name, value);
             }
             if size > 1 {
                 route_ports.push(free_port()?);
                 launch = launch.cluster(route_ports[index], &route_ports[..index.min(1)]);
             }
-            if contender.is_embedded {
+            if spec.is_embedded {
                 let options = || Options { port: launch.port, ..Options::default() };
                 embedded = Some(cores.spawn_server(|| midge_server::start(options()))??);
             } else {
@@ -102,28 +103,29 @@ impl Stage {
             everyone.senders.truncate(1);
             everyone.receivers.remove(0);
         }
-        let mut stage = Self {
+        let mut deployment = Self {
             nodes,
             embedded,
             placement: everyone,
             extra_port,
-            crowd: Vec::new(),
+            idle_clients: Vec::new(),
             _directory: directory,
         };
-        stage.gather(load.crowd).await?;
-        Ok(stage)
+        deployment.connect_idle(load.idle_clients).await?;
+        Ok(deployment)
     }
 
-    /// Connects the crowd and makes its subscriptions.
-    pub(super) async fn gather(&mut self, crowd: Crowd) -> Result<()> {
-        let mut clients = Client::open_many(&self.placement.receivers, crowd.connections).await?;
-        let each = crowd.subscriptions / crowd.connections.max(1);
+    /// Connects the idle clients and makes their subscriptions.
+    pub(super) async fn connect_idle(&mut self, idle_clients: IdleClients) -> Result<()> {
+        let mut clients =
+            Client::open_many(&self.placement.receivers, idle_clients.connections).await?;
+        let each = idle_clients.subscriptions / idle_clients.connections.max(1);
         for (index, client) in clients.iter_mut().enumerate() {
             client.subscribe(&numbered_subscriptions(index * each..(index + 1) * each));
             client.flush(|_| ()).await?;
             client.outbox().shrink_to_fit();
         }
-        self.crowd.append(&mut clients);
+        self.idle_clients.append(&mut clients);
         Ok(())
     }
 

@@ -10,13 +10,13 @@ use socket2::SockRef;
 
 /// Bytes that never change.
 #[derive(Debug)]
-pub struct Tape {
+pub struct SendBuffer {
     bytes: Vec<u8>,
     #[cfg(target_os = "linux")]
     file: std::fs::File,
 }
 
-impl Tape {
+impl SendBuffer {
     /// The whole of it.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
@@ -24,11 +24,11 @@ impl Tape {
 }
 
 #[cfg(target_os = "linux")]
-impl Tape {
+impl SendBuffer {
     /// Keeps `bytes`, also in a file that is only in memory.
     pub fn new(bytes: Vec<u8>) -> io::Result<Self> {
         use rustix::fs::{MemfdFlags, memfd_create};
-        let mut file: std::fs::File = memfd_create("tape", MemfdFlags::CLOEXEC)?.into();
+        let mut file: std::fs::File = memfd_create("send-buffer", MemfdFlags::CLOEXEC)?.into();
         io::Write::write_all(&mut file, &bytes)?;
         Ok(Self { bytes, file })
     }
@@ -44,7 +44,7 @@ impl Tape {
 }
 
 #[cfg(not(target_os = "linux"))]
-impl Tape {
+impl SendBuffer {
     /// Keeps `bytes`.
     pub fn new(bytes: Vec<u8>) -> io::Result<Self> {
         Ok(Self { bytes })
