@@ -13,6 +13,7 @@ mod node;
 mod snapshot;
 mod system;
 mod transport;
+mod two_generation_map;
 
 pub use client::PROTOCOL_VERSION;
 #[doc(hidden)]

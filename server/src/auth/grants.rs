@@ -1,15 +1,14 @@
 //! The reply subjects that one connection may publish to, under `allow_responses`.
 //!
-//! Requesters decide how many grants there are, so their memory is bounded. They are kept in
-//! two generations, and the older is dropped whole when the younger is full or has aged.
+//! Requesters decide how many grants there are, so their memory is bounded.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use midge_proto::Subject;
 use parking_lot::Mutex;
 
 use crate::config::AllowResponses;
+use crate::two_generation_map::TwoGenerationMap;
 
 /// Enough for about 100,000 unanswered requests.
 const GENERATION_BYTES: usize = 12 << 20;
@@ -20,15 +19,7 @@ const OVERHEAD_BYTES: usize = 80;
 #[derive(Debug)]
 pub(crate) struct ResponseGrants {
     limits: AllowResponses,
-    /// The younger first.
-    generations: Mutex<[Generation; 2]>,
-}
-
-#[derive(Debug, Default)]
-struct Generation {
-    grants: HashMap<Box<[u8]>, Grant>,
-    bytes: usize,
-    began: Option<Instant>,
+    grants: Mutex<TwoGenerationMap<Box<[u8]>, Grant>>,
 }
 
 #[derive(Debug)]
@@ -39,49 +30,36 @@ struct Grant {
 
 impl ResponseGrants {
     pub fn new(limits: AllowResponses) -> Self {
-        Self { limits, generations: Mutex::default() }
+        let grants = TwoGenerationMap::<Box<[u8]>, _>::new(GENERATION_BYTES, |key| {
+            key.len() + OVERHEAD_BYTES
+        });
+        Self { limits, grants: Mutex::new(grants) }
     }
 
     /// Records that a message with this reply was delivered. A repeat renews the grant.
     pub fn grant(&self, reply: Subject<&[u8]>, now: Instant) {
-        let [young, old] = &mut *self.generations.lock();
-        if young.bytes >= GENERATION_BYTES
-            || young.began.is_some_and(|began| self.has_expired(began, now))
-        {
-            *old = std::mem::take(young);
+        let mut grants = self.grants.lock();
+        if let Some(lifetime) = self.limits.expires {
+            grants.age(now, lifetime);
         }
-        old.remove(reply.as_bytes());
-        young.began.get_or_insert(now);
-        if young.grants.insert(reply.as_bytes().into(), Grant { given: now, spent: 0 }).is_none() {
-            young.bytes += reply.as_bytes().len() + OVERHEAD_BYTES;
-        }
+        grants.insert(reply.as_bytes().into(), Grant { given: now, spent: 0 });
     }
 
     /// Uses up one response to `subject`, if one is left.
     pub fn spend(&self, subject: Subject<&[u8]>, now: Instant) -> bool {
-        for generation in &mut *self.generations.lock() {
-            let Some(grant) = generation.grants.get_mut(subject.as_bytes()) else { continue };
-            let has_room = |grant: &Grant| self.limits.max.is_none_or(|max| grant.spent < max);
-            let is_valid = has_room(grant) && !self.has_expired(grant.given, now);
-            grant.spent = grant.spent.saturating_add(1);
-            if !is_valid || !has_room(grant) {
-                generation.remove(subject.as_bytes());
-            }
-            return is_valid;
+        let mut grants = self.grants.lock();
+        let Some(grant) = grants.get_mut(subject.as_bytes()) else { return false };
+        let has_room = |grant: &Grant| self.limits.max.is_none_or(|max| grant.spent < max);
+        let is_valid = has_room(grant) && !self.has_expired(grant.given, now);
+        grant.spent = grant.spent.saturating_add(1);
+        if !is_valid || !has_room(grant) {
+            grants.remove(subject.as_bytes());
         }
-        false
+        is_valid
     }
 
     fn has_expired(&self, since: Instant, now: Instant) -> bool {
         self.limits.expires.is_some_and(|lifetime| now.duration_since(since) > lifetime)
-    }
-}
-
-impl Generation {
-    fn remove(&mut self, reply: &[u8]) {
-        if self.grants.remove(reply).is_some() {
-            self.bytes -= reply.len() + OVERHEAD_BYTES;
-        }
     }
 }
 

@@ -6,8 +6,8 @@
 //! There are no headers and no accounts, so only the global account's traffic crosses.
 
 use std::collections::HashMap;
+use std::iter;
 use std::time::{Duration, Instant};
-use std::{iter, mem};
 
 use midge_proto::{Message, ParseError, RouteOp, Word};
 use parking_lot::Mutex;
@@ -17,6 +17,7 @@ use super::{LineLimit, address_len};
 use crate::broker::{Arrival, Batch, Change, ChangeKind, Crossing, Dialect, Relay, RouteId};
 use crate::config::GLOBAL_ACCOUNT;
 use crate::transport::Output;
+use crate::two_generation_map::TwoGenerationMap;
 
 const PLAIN_PREFIX: &[u8] = b"RSID:";
 const QUEUE_PREFIX: &[u8] = b"QRSID:";
@@ -34,17 +35,15 @@ pub struct Gnatsd {
 
 /// The group behind each `QRSID` that the peer may still use. A message names only the member,
 /// which may have left while the message was on its way.
-#[derive(Default)]
 struct Members {
     present: HashMap<Word, Word>,
-    /// The current generation, and the one before.
-    departed: [HashMap<Word, Word>; 2],
-    generation_start: Option<Instant>,
+    departed: TwoGenerationMap<Word, Word>,
 }
 
 impl Gnatsd {
     pub(super) fn new(limit: LineLimit) -> Self {
-        Self { members: Mutex::default(), limit }
+        let departed = TwoGenerationMap::new(GENERATION_SIZE, |_| 1);
+        Self { members: Mutex::new(Members { present: HashMap::new(), departed }), limit }
     }
 
     #[inline(always)]
@@ -92,9 +91,9 @@ impl Gnatsd {
     }
 
     pub(super) fn age(&self, now: Instant) {
-        let mut members = self.members.lock();
-        if now >= *members.generation_start.get_or_insert(now) + GENERATION {
-            members.start_generation();
+        let Members { present, departed } = &mut *self.members.lock();
+        if departed.age(now, GENERATION) {
+            present.shrink_to(2 * present.len());
         }
     }
 }
@@ -147,21 +146,14 @@ impl Dialect for Gnatsd {
 }
 
 impl Members {
-    fn group_of(&self, qrsid: &Word) -> Option<&Word> {
-        iter::once(&self.present).chain(&self.departed).find_map(|groups| groups.get(qrsid))
+    fn group_of(&mut self, qrsid: &Word) -> Option<&Word> {
+        self.present.get(qrsid).or_else(|| self.departed.get_mut(qrsid).map(|group| &*group))
     }
 
     fn depart(&mut self, qrsid: &Word) {
-        if self.departed[0].len() >= GENERATION_SIZE {
-            self.start_generation();
+        if let Some((qrsid, group)) = self.present.remove_entry(qrsid) {
+            self.departed.insert(qrsid, group);
         }
-        self.departed[0].extend(self.present.remove_entry(qrsid));
-    }
-
-    fn start_generation(&mut self) {
-        self.departed[1] = mem::take(&mut self.departed[0]);
-        self.present.shrink_to(2 * self.present.len());
-        self.generation_start = None;
     }
 }
 
