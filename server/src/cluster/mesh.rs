@@ -114,7 +114,10 @@ impl Mesh {
     pub fn configure(&self, now: Instant, settings: Arc<Settings>) {
         let permissions = Permissions::for_routes(&settings.cluster.permissions);
         self.broker.set_route_permissions(permissions.map(Arc::new));
-        let endpoints = settings.endpoints();
+        let (endpoints, name) = (settings.endpoints(), &settings.cluster.name);
+        if *name != self.profile.load().settings.cluster.name {
+            self.report(now, Event::NameConfigured(name.clone()));
+        }
         self.revise(&self.state.lock(), |profile| profile.settings = settings);
         self.report(now, Event::Configured(endpoints));
     }

@@ -35,7 +35,7 @@ struct Flag(&'static str, &'static str, &'static str, &'static str);
 #[rustfmt::skip]
 const FLAGS: &[(&str, &[Flag])] = &[
     ("Server", &[
-        Flag("addr a net", "HOST", "host", "Host to listen on [default: 0.0.0.0 with authentication, else 127.0.0.1]"),
+        Flag("addr a net", "HOST", "host", "Host to listen on [default: $MIDGE_HOST, else 0.0.0.0 if a login is required, else loopback]"),
         Flag("port p", "PORT", "port", "Client port; -1 takes a free one [default: 4222]"),
         Flag("name n server_name", "NAME", "server_name", "Name of this node"),
         Flag("http_port m", "PORT", "http_port", "Port for HTTP monitoring"),
@@ -48,7 +48,7 @@ const FLAGS: &[(&str, &[Flag])] = &[
         Flag("ports_file_dir", "DIR", "ports_file_dir", "Folder for a file that lists the listeners' URLs"),
         Flag("client_advertise", "HOST[:PORT]", "client_advertise", "Address that clients are told"),
         Flag("max_payload", "SIZE", "max_payload", "Largest message [default: 1MB]"),
-        Flag("workers", "COUNT", "workers", "Threads that do I/O [default: half the cores]"),
+        Flag("workers", "COUNT", "workers", "Threads that do I/O [default: 7/8 of the cores]"),
         Flag("poll", "", "poll", "Poll briefly before sleeping; on unless --poll=false"),
     ]),
     ("Logs", &[

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use axum::http::{HeaderName, HeaderValue};
 use rustls::RootCertStore;
 
+use super::options::MAX_WORKERS;
 use super::{
     Account, Address, ConfigError, DEFAULT_SYSTEM_ACCOUNT, GLOBAL_ACCOUNT, Identity, Options,
     Result, Tls,
@@ -12,7 +13,6 @@ use super::{
 
 /// Lengths travel as signed 32-bit numbers in other implementations.
 const MAX_LENGTH: usize = i32::MAX as usize;
-const MAX_WORKERS: usize = 1024;
 
 fn require(holds: bool, key: &'static str, reason: impl Into<String>) -> Result<()> {
     if holds { Ok(()) } else { Err(ConfigError::new(reason).in_key(key)) }
@@ -229,8 +229,7 @@ impl Options {
 
 impl Address {
     fn collides_with(&self, other: &Self) -> bool {
-        let is_wildcard = |address: &Self| matches!(&*address.host, "0.0.0.0" | "::");
-        let shares_host = self.host == other.host || is_wildcard(self) || is_wildcard(other);
+        let shares_host = self.host == other.host || self.is_wildcard() || other.is_wildcard();
         self.port != 0 && self.port == other.port && shares_host
     }
 }

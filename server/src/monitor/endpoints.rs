@@ -1,28 +1,32 @@
-//! Which path gives which snapshot.
+//! Maps each path to its snapshot, and refuses requests that other sites' pages make.
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::{StatusCode, Uri};
-use axum::response::Redirect;
-use axum::routing::get;
+use axum::extract::{Request, State};
+use axum::http::header::{HOST, ORIGIN};
+use axum::http::{HeaderValue, StatusCode, Uri};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{any, get};
 
+use super::background::JobQueue;
 use super::query::{Listing, Query};
 use super::reply::{JSON, Reply, Unread};
 use super::{metrics, status_page};
+use crate::config::is_local_request;
 use crate::snapshot::{BadOption, Observer};
 
 type Answer = fn(&Observer, Query<'_>) -> Result<Reply, BadOption>;
 
-const ENDPOINTS: [(&str, Answer); 13] = [
-    ("/", |_, _| Ok(status_page::index())),
-    ("/healthz", |node, _| Ok(health(node))),
+/// Replies that take no time and no contended lock. They are built on the control thread.
+const IMMEDIATE: &[(&str, Answer)] =
+    &[("/", |_, _| Ok(status_page::index())), ("/healthz", |node, _| Ok(health(node)))];
+
+/// Replies whose size does not grow with the number of clients or subscriptions.
+const SUMMARIES: &[(&str, Answer)] = &[
     ("/metrics", |node, _| Ok(metrics::render(node))),
     ("/varz", |node, _| Ok(Reply::json(node.varz()))),
-    ("/connz", |node, query| node.connz(query.connz()?).map(Reply::json)),
-    ("/routez", |node, query| Ok(Reply::json(node.routez(query.listing()? != Listing::None)))),
-    ("/subsz", |node, query| node.subsz(query.subsz()?).map(Reply::json)),
-    ("/subscriptionsz", |node, query| node.subsz(query.subsz()?).map(Reply::json)),
     ("/accountz", |node, query| node.accountz(&query.text("acc")).map(Reply::json)),
     ("/accstatz", account_statistics),
     ("/jsz", |node, _| Ok(Reply::json(node.jsz()))),
@@ -30,21 +34,37 @@ const ENDPOINTS: [(&str, Answer); 13] = [
     ("/gatewayz", |node, _| Ok(Reply::json(node.gatewayz()))),
 ];
 
+/// Replies that can take seconds. They wait for each other, and nothing else waits for them.
+const LISTINGS: &[(&str, Answer)] = &[
+    ("/connz", |node, query| node.connz(query.connz()?).map(Reply::json)),
+    ("/routez", |node, query| Ok(Reply::json(node.routez(query.listing()? != Listing::None)))),
+    ("/subsz", |node, query| node.subsz(query.subsz()?).map(Reply::json)),
+    ("/subscriptionsz", |node, query| node.subsz(query.subsz()?).map(Reply::json)),
+];
+
 pub(super) fn router(observer: Arc<Observer>) -> Router {
     let options = observer.options();
     let base = options.monitor.as_ref().map_or("", |monitor| &monitor.base_path);
     let route = |path| format!("{base}{path}");
     let (mut router, unread) = (Router::new().without_v07_checks(), Unread::new());
-    for (path, answer) in ENDPOINTS {
-        let (observer, unread) = (observer.clone(), unread.clone());
-        let handler = async move |uri: Uri| {
-            observer.note_http_request(path);
-            match answer(&observer, Query(uri.query().unwrap_or_default())) {
-                Ok(reply) => unread.admit(reply),
-                Err(error) => Reply::error(StatusCode::BAD_REQUEST, error),
-            }
-        };
-        router = router.route(&route(path), get(handler));
+    for (endpoints, queue) in
+        [(IMMEDIATE, None), (SUMMARIES, Some(JobQueue::new())), (LISTINGS, Some(JobQueue::new()))]
+    {
+        for &(path, answer) in endpoints {
+            let (observer, unread, queue) = (observer.clone(), unread.clone(), queue.clone());
+            let handler = async move |uri: Uri| {
+                observer.note_http_request(path);
+                let job = move || match answer(&observer, Query(uri.query().unwrap_or_default())) {
+                    Ok(reply) => unread.admit(reply),
+                    Err(error) => Reply::error(StatusCode::BAD_REQUEST, error),
+                };
+                let Some(queue) = queue else { return job() };
+                let failure = |_| Reply::error(StatusCode::INTERNAL_SERVER_ERROR, "see the log");
+                queue.run(job).await.unwrap_or_else(failure)
+            };
+            // Load balancers probe with HEAD and OPTIONS too, and no endpoint changes anything.
+            router = router.route(&route(path), any(handler));
+        }
     }
     for (path, content_type, content) in status_page::FILES {
         router = router.route(&route(path), get(async move || Reply::new(content_type, content)));
@@ -54,7 +74,24 @@ pub(super) fn router(observer: Arc<Observer>) -> Router {
         let index = format!("{base}/");
         router = router.route(&route(""), get(async move || Redirect::temporary(&index)));
     }
-    router.fallback(async || Reply::error(StatusCode::NOT_FOUND, "no such endpoint"))
+    router
+        .fallback(async || Reply::error(StatusCode::NOT_FOUND, "no such endpoint"))
+        .layer(middleware::from_fn_with_state(observer, refuse_foreign_pages))
+}
+
+async fn refuse_foreign_pages(
+    State(node): State<Arc<Observer>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let headers = request.headers();
+    let [hosts, origins] =
+        [HOST, ORIGIN].map(|name| headers.get_all(name).into_iter().map(HeaderValue::as_bytes));
+    if node.options().local_listeners().monitor && !is_local_request(hosts, origins) {
+        let reason = "this listener has no configured host, so it serves localhost only";
+        return Reply::error(StatusCode::FORBIDDEN, reason).into_response();
+    }
+    next.run(request).await
 }
 
 fn health(node: &Observer) -> Reply {

@@ -2,6 +2,7 @@
 //!
 //! Everything here only reads, and needs no login.
 
+mod background;
 mod endpoints;
 mod metrics;
 mod query;

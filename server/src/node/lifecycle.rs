@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
-use super::oversight::Oversight;
+use super::monitoring::Monitoring;
 use super::peering::{self, Peering};
 use super::{Addresses, Load, ReloadError};
 use crate::client::{Hub, Settings};
@@ -30,7 +30,7 @@ pub(super) struct Core {
     pub hub: Arc<Hub>,
     /// Absent if the node has no route listener.
     pub peering: Option<Arc<Peering>>,
-    pub oversight: Oversight,
+    pub monitoring: Monitoring,
     pub workers: Workers,
     /// The thread for everything that is not a message: membership, monitoring, timers.
     pub control: Handle,
@@ -74,7 +74,7 @@ impl Core {
         }
         self.hub.reconfigure(settings).await;
         self.options.send_replace(options.clone());
-        self.oversight.finish_reload(options, security);
+        self.monitoring.finish_reload(options, security);
         Ok(())
     }
 
@@ -83,7 +83,7 @@ impl Core {
         tokio::select! {
             () = self.shutdown.cancelled() => {}
             () = self.lame_duck.cancelled() => {
-                self.oversight.announce_lame_duck();
+                self.monitoring.announce_lame_duck();
                 info!("Entering lame duck mode, stop accepting new clients");
             }
         }
@@ -105,7 +105,7 @@ impl Core {
         }
 
         info!("Initiating Shutdown...");
-        self.oversight.announce_shutdown();
+        self.monitoring.announce_shutdown();
         self.hub.close_all().await;
         if let Some(peering) = &self.peering {
             peering.shut_down().await;

@@ -3,7 +3,7 @@
 mod addresses;
 mod housekeeping;
 mod lifecycle;
-mod oversight;
+mod monitoring;
 mod peering;
 mod startup;
 #[doc(hidden)]

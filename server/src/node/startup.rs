@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::lifecycle::Core;
-use super::oversight::Oversight;
+use super::monitoring::Monitoring;
 use super::peering::{self, Peering};
 use super::{Addresses, Load, housekeeping};
 use crate::auth::Entrance;
@@ -66,17 +66,26 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     let workers = Workers::start(&options)?;
     let control = transport::start_thread("midge-control", stopped.clone())?;
 
-    let bind = |address: &Address, runtime: &tokio::runtime::Handle| {
+    let local = options.local_listeners();
+    let bind = |address: &Address, is_local_only: bool, runtime: &tokio::runtime::Handle| {
         let _entered = runtime.enter();
-        Listener::bind(&address.host, address.port)
-            .map_err(|error| StartError::Listen { address: address.clone(), error })
+        match is_local_only {
+            true => Listener::bind_loopback(address.port),
+            false => Listener::bind(&address.host, address.port),
+        }
+        .map_err(|error| StartError::Listen { address: address.clone(), error })
     };
-    let clients = bind(&options.listen(), workers.first())?.leaving_reserve();
-    let websockets =
-        options.websocket.as_ref().map(|it| bind(&it.listen, workers.first())).transpose()?;
+    let clients = bind(&options.listen(), local.client, workers.first())?.leaving_reserve();
+    let websockets = options
+        .websocket
+        .as_ref()
+        .map(|it| bind(&it.listen, local.websocket, workers.first()))
+        .transpose()?;
     let websockets = websockets.map(Listener::leaving_reserve);
-    let routes = options.cluster.as_ref().map(|it| bind(&it.listen, &control)).transpose()?;
-    let monitor = options.monitor.as_ref().map(|it| bind(&it.listen, &control)).transpose()?;
+    let routes =
+        options.cluster.as_ref().map(|it| bind(&it.listen, local.cluster, &control)).transpose()?;
+    let monitor =
+        options.monitor.as_ref().map(|it| bind(&it.listen, local.monitor, &control)).transpose()?;
     let addresses = Addresses {
         client: clients.address(),
         cluster: routes.as_ref().map(Listener::address),
@@ -106,7 +115,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     let cluster = peering.as_ref().map(|peering| peering.cluster.clone());
     let ports = Ports { cluster: port_of(addresses.cluster), monitor: port_of(addresses.monitor) };
     let observer = Observer::new(hub.clone(), cluster, options.clone(), ports);
-    let (oversight, reloads) = Oversight::start(observer, monitor, security, offload, &control);
+    let (monitoring, reloads) = Monitoring::start(observer, monitor, security, offload, &control);
 
     let mut acceptors = Vec::new();
     if let (Some(listener), Some(websocket)) = (websockets, &options.websocket) {
@@ -140,7 +149,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         addresses,
         hub: hub.clone(),
         peering,
-        oversight,
+        monitoring,
         workers,
         control,
     });

@@ -1,7 +1,7 @@
 //! The system account: `$SYS` requests and events, as nats-server's tools and peers expect them.
 //!
 //! The node is an ordinary subscriber and publisher in that account, so routes carry all of this
-//! like any other traffic. It runs on the control thread.
+//! like any other traffic. All but listings are handled on the control thread.
 
 mod census;
 mod events;

@@ -11,6 +11,7 @@ mod config;
 #[allow(dead_code)]
 mod fixture;
 mod isolation;
+mod loopback;
 mod monitor;
 mod permissions;
 mod reload;

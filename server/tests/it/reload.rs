@@ -8,7 +8,7 @@ use nkeys::KeyPair;
 
 use crate::auth::{NOTHING, REFUSED, admits, login, signed, with_password};
 use crate::certificates::Authority;
-use crate::fixture::{Wire, connect_line, options};
+use crate::fixture::{Wire, connect_line, eventually, options};
 use crate::permissions::{cannot_publish, publish_all};
 use crate::tls;
 
@@ -178,4 +178,43 @@ fn a_reload_that_fails_changes_nothing() {
     assert!(error.to_string().contains("server_name"), "{error}");
     assert_eq!(ann.flush(), NOTHING);
     assert!(!admits(&server.node, &login("bob")));
+}
+
+#[test]
+fn removing_no_auth_user_ends_guest_access() {
+    let listed = users("{user: ann, password: pw}, {user: guest, password: pw}");
+    let server = Reloadable::start(&format!("{listed}\nno_auth_user: guest"));
+    let (mut ann, mut guest) = (server.client("ann"), Wire::connect(&server.node));
+    server.reload(&listed);
+    assert_eq!(guest.until_closed(), [REFUSED]);
+    assert_eq!(ann.flush(), NOTHING);
+    assert!(!admits(&server.node, ""));
+}
+
+#[test]
+fn a_cluster_is_renamed_one_node_at_a_time() {
+    let config = |name: &str, routes: &str| {
+        format!("cluster {{ name: '{name}', listen: 127.0.0.1:-1, routes: [{routes}] }}")
+    };
+    let first = Reloadable::start(&config("east", ""));
+    let seed = first.node.addresses().cluster.unwrap().to_string();
+    let second = Reloadable::start(&config("east", &seed));
+    let await_view = |server: &Reloadable, name: &str, nodes: usize| {
+        eventually(&format!("{nodes} in {name}"), || {
+            let info = Wire::open(server.node.addresses().client).infos.remove(0);
+            let seen = (info.cluster.as_deref(), info.connect_urls.len().max(1));
+            (seen == (Some(name), nodes)).then_some(())
+        });
+    };
+    await_view(&first, "east", 2);
+
+    first.reload(&config("west", ""));
+    await_view(&first, "west", 1);
+    await_view(&second, "east", 1);
+    second.reload(&config("west", &seed));
+    await_view(&first, "west", 2);
+
+    second.reload(&config("", &seed));
+    first.reload(&config("north", ""));
+    await_view(&second, "north", 2);
 }

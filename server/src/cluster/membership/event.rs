@@ -18,6 +18,8 @@ pub type LinkId = u64;
 pub enum Event {
     /// The configured routes, at start and after each reload.
     Configured(Vec<Address>),
+    /// A reload set, changed or removed the configured cluster name.
+    NameConfigured(Option<String>),
     /// The time that [`Membership::next_tick`](super::Membership::next_tick) gave has come.
     Tick,
     /// The answer to [`Action::Resolve`]; no addresses if the look-up failed.

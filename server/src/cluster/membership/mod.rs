@@ -86,6 +86,7 @@ impl Membership {
     pub fn step(&mut self, now: Instant, event: Event) -> Vec<Action> {
         match event {
             Event::Configured(endpoints) => self.configure(now, &endpoints),
+            Event::NameConfigured(name) => self.configure_name(name),
             Event::Tick => {}
             Event::Resolved { endpoint, addresses } => {
                 let is_present = presence(&self.id, &self.routes);
@@ -140,6 +141,16 @@ impl Membership {
             self.close(now, link, Hangup::Unconfigured);
             self.book.forget(&peer);
         }
+    }
+
+    /// Peers are sent the new name, and adopt it or hang up. A name that is no longer configured
+    /// stays in use, so that removing it costs no route.
+    fn configure_name(&mut self, configured: Option<String>) {
+        self.name.is_dynamic = configured.is_none();
+        if let Some(text) = configured {
+            self.name.text = text;
+        }
+        self.actions.push(Action::Rename(self.name.clone()));
     }
 
     fn compare_names(&mut self, now: Instant, link: LinkId, theirs: ClusterName) {

@@ -1,4 +1,4 @@
-//! Hosts, ports and URLs, and the choice of a host for a listener that was given none.
+//! Hosts, ports and URLs.
 
 use std::net::Ipv6Addr;
 
@@ -7,10 +7,9 @@ use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
 use crate::config::options::LOOPBACK;
-use crate::config::syntax::{Load, Value};
-use crate::config::{Address, ConfigError, Credentials, Result, RouteUrl};
+use crate::config::syntax::Value;
+use crate::config::{Address, Credentials, Result, RouteUrl};
 
-const EVERY_INTERFACE: &str = "0.0.0.0";
 const DEFAULT_ROUTE_PORT: u16 = 6222;
 
 /// What has been said about where a listener binds.
@@ -54,7 +53,7 @@ fn split_host(text: &str) -> (&str, Option<&str>) {
     }
 }
 
-fn parse_host(text: &str) -> Option<String> {
+pub(super) fn parse_host(text: &str) -> Option<String> {
     let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
     let without_zone = bare.split('%').next().unwrap_or_default();
     (without_zone.parse::<Ipv6Addr>().is_ok() || Host::parse(bare).is_ok()).then(|| bare.into())
@@ -133,52 +132,5 @@ impl Value {
     pub(super) fn url(&self, schemes: &[&str], example: &str) -> Result<Url> {
         let url = Url::parse(self.text()?).ok().filter(|url| schemes.contains(&url.scheme()));
         url.ok_or_else(|| self.span.error(format!("expected a URL such as `{example}`")))
-    }
-}
-
-/// Chooses the hosts of listeners.
-pub(super) struct Hosts<'a> {
-    /// The client host, if one was given.
-    pub given: Option<String>,
-    pub load: &'a Load,
-}
-
-impl Hosts<'_> {
-    /// A listener that was given no host faces the network only if it has authentication.
-    ///
-    /// `bound` is its address in the running node, if this is a reload.
-    pub fn bind(
-        &self,
-        name: &str,
-        listen: Listen,
-        is_guarded: bool,
-        bound: Option<&Address>,
-    ) -> Result<Option<Address>> {
-        let Some(port) = listen.port else { return Ok(None) };
-        let host =
-            match (listen.host.or_else(|| self.given.clone()), bound.map(|bound| &*bound.host)) {
-                (Some(host), _) => host,
-                // Turning authentication on is a fair thing to reload, and cannot move the listener.
-                (None, Some(LOOPBACK)) => LOOPBACK.into(),
-                (None, _) if is_guarded => EVERY_INTERFACE.into(),
-                (None, Some(EVERY_INTERFACE)) => {
-                    let reason = format!(
-                        "the {name} listener would face the network without authentication"
-                    );
-                    return Err(
-                        ConfigError::new(reason).advise("set `host: 0.0.0.0` if you mean that")
-                    );
-                }
-                (None, _) => {
-                    self.load.warn(|| {
-                        format!(
-                            "The {name} listener has no host and no authentication, so only this \
-                         machine can reach it; `-a 0.0.0.0` or `host: 0.0.0.0` opens it"
-                        )
-                    });
-                    LOOPBACK.into()
-                }
-            };
-        Ok(Some(Address { host, port }))
     }
 }

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use super::address::{Hosts, Listen};
+use super::address::Listen;
+use super::interfaces::{Interfaces, Role};
 use super::table::{Table, keys, same};
 use super::{auth, permissions, tls};
+use crate::config::options::is_loopback;
 use crate::config::syntax::{Span, Value};
 use crate::config::{Cluster, ConfigError, Credentials, Dialect, Options, Result};
 
@@ -22,8 +24,7 @@ pub(super) struct Draft {
 
 pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// The cluster's name, the same on every node.
-    "name".default("made up").fixed(same!(|o| cluster(o).map(|c| &c.name)))
-        => draft.cluster.name = value.name()?;
+    "name".default("made up") => draft.cluster.name = value.name()?;
     /// The host of the route listener.
     "host net".default("[depends](#which-interface)").fixed(same!(|o| cluster(o).map(|c| &c.listen.host)))
         => draft.listen.host = value.host()?;
@@ -75,11 +76,12 @@ fn asks_for_tls(urls: &str) -> bool {
 }
 
 impl Draft {
-    pub fn finish(self, hosts: &Hosts<'_>, running: Option<&Cluster>) -> Result<Option<Cluster>> {
-        self.settle(hosts, running).map_err(|error| error.in_key("cluster"))
-    }
-
-    fn settle(self, hosts: &Hosts<'_>, running: Option<&Cluster>) -> Result<Option<Cluster>> {
+    pub fn finish(
+        self,
+        options: &mut Options,
+        interfaces: &Interfaces<'_>,
+        running: Option<&Options>,
+    ) -> Result<()> {
         let Self { mut cluster, authorization, .. } = self;
         let (None, credentials) = authorization.login_only()? else {
             return Err(ConfigError::new("routes take a user and a password, not a token"));
@@ -101,9 +103,11 @@ impl Draft {
             routes.warn("`tls://` encrypts nothing without the cluster's `tls` block");
         }
 
-        let is_guarded = cluster.credentials.is_some() || cluster.tls.is_some();
-        let listen = hosts.bind("route", self.listen, is_guarded, running.map(|c| &c.listen))?;
-        match self.routes.filter(|_| listen.is_none() && !cluster.routes.is_empty()) {
+        let requires_login = cluster.credentials.is_some() || cluster.tls.is_some();
+        let names_host = self.listen.host.is_some();
+        let bound = running.and_then(|it| it.cluster.as_ref()).map(|it| &it.listen);
+        let binding = interfaces.bind(Role::Route, self.listen, requires_login, bound)?;
+        match self.routes.filter(|_| binding.is_none() && !cluster.routes.is_empty()) {
             Some(flag) if flag.is_flag() => {
                 return Err(flag
                     .error("routes need a route listener")
@@ -112,7 +116,34 @@ impl Draft {
             Some(routes) => routes.warn("the cluster has no port, so these routes are not dialled"),
             None => {}
         }
-        Ok(listen.map(|listen| Cluster { listen, ..cluster }))
+        let Some(binding) = binding else { return Ok(()) };
+        cluster.listen = binding.address;
+        if !names_host {
+            check_reachable(&cluster)?;
+        }
+        (options.cluster, options.local_only.cluster) = (Some(cluster), binding.is_local_only);
+        Ok(())
+    }
+}
+
+/// Refuses a loopback listener whose peers are elsewhere. Such nodes would each run alone.
+fn check_reachable(cluster: &Cluster) -> Result<()> {
+    let routes = cluster.routes.iter().map(|route| ("routes", &route.address));
+    let mut addresses =
+        routes.chain(cluster.advertise.iter().map(|address| ("advertise", address)));
+    // Dialling a wildcard address reaches this machine.
+    match addresses.find(|(_, address)| !is_loopback(&address.host) && !address.is_wildcard()) {
+        Some((key, address)) if is_loopback(&cluster.listen.host) => {
+            let reason = format!(
+                "`{key}` names {}, but the route listener would be on {}, where no other machine \
+                 can reach it",
+                address.host, cluster.listen.host
+            );
+            Err(ConfigError::new(reason).advise(
+                "write `host: 0.0.0.0` in the `cluster` block, or give routes a password or TLS",
+            ))
+        }
+        _ => Ok(()),
     }
 }
 

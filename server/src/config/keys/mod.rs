@@ -10,14 +10,15 @@ mod address;
 mod auth;
 mod cluster;
 mod imports;
+mod interfaces;
 mod mappings;
 mod permissions;
 mod reference;
-mod remarks;
 mod scalar;
 mod server;
 mod table;
 mod tls;
+mod warnings;
 mod websocket;
 
 pub(super) use reference::{check_reload, reference};

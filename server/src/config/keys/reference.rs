@@ -79,8 +79,8 @@ pub(in crate::config) fn reference() -> String {
             "### {title}\n\n| Key | Default | Reloads | Meaning |\n|---|---|---|---|"
         ));
         for about in keys.iter().filter(|about| about.support == Support::Full) {
-            let is_fixed =
-                about.unchanged.is_some() || (*title == "websocket" && about.name() != "tls");
+            let is_fixed = about.unchanged.is_some()
+                || *title == "websocket" && !matches!(about.name(), "tls" | "no_auth_user");
             let reloads = if is_fixed { "no" } else { "yes" };
             lines.push(format!(
                 "| {} | {} | {reloads} |{} |",

@@ -3,9 +3,10 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use super::address::{Hosts, Listen};
+use super::address::Listen;
+use super::interfaces::{Interfaces, Role};
 use super::table::{Table, keys, same};
-use super::{accounts, auth, cluster, mappings, remarks, tls, websocket};
+use super::{accounts, auth, cluster, mappings, tls, warnings, websocket};
 use crate::config::syntax::{Load, Value};
 use crate::config::{ConfigError, GLOBAL_ACCOUNT, LogFormat, Monitor, Options, Result, Tls};
 
@@ -83,7 +84,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "lame_duck_grace_period".default("10s").fixed(same!(|o| o.lame_duck_grace_period))
         => value.duration_into(&mut draft.options.lame_duck_grace_period)?;
     /// Threads that do I/O.
-    "workers".default("half the cores").extension().fixed(same!(|o| o.workers))
+    "workers".default("7/8 of the cores").extension().fixed(same!(|o| o.workers))
         => draft.options.workers = NonZeroUsize::new(value.count()?).unwrap_or(draft.options.workers);
     /// Poll briefly before sleeping while traffic is brisk, which shortens round trips.
     "poll".default("true").extension().fixed(same!(|o| o.poll))
@@ -98,8 +99,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// A [block](#authorization): who may connect.
     "authorization" => draft.authorization = Some(value.read(auth::KEYS)?);
     /// The listed user that a client without credentials becomes.
-    "no_auth_user".fixed(same!(|o| o.authorization.no_auth_user))
-        => draft.options.authorization.no_auth_user = value.string()?;
+    "no_auth_user" => draft.options.authorization.no_auth_user = value.string()?;
     /// A [block](#tls): TLS for clients.
     "tls" => draft.options.tls = tls::read(value)?;
     /// Let plain clients in beside TLS ones.
@@ -117,8 +117,8 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
         => draft.no_system_account = value.boolean()?;
     /// A [block](#cluster): routes to other nodes. Its keys say what reloads.
     "cluster" => draft.cluster = value.read(cluster::KEYS)?;
-    /// A [block](#websocket): the WebSocket listener. Only its `tls` reloads.
-    "websocket ws".fixed(same!(|o| o.websocket.as_ref().map(websocket::without_tls)))
+    /// A [block](#websocket): the WebSocket listener. Its keys say what reloads.
+    "websocket ws".fixed(same!(|o| o.websocket.as_ref().map(websocket::fixed_part)))
         => draft.websocket = value.read(websocket::KEYS)?;
 
     /// The port of HTTP monitoring.
@@ -255,21 +255,22 @@ impl Draft {
         accounts::finish(accounts, &mut options)?;
         options.authorization.allow_anonymous = !has_authorization && admits_anonymous(&options);
 
-        let hosts = Hosts { given: listen.host.clone(), load };
-        let authorization = &options.authorization;
-        let needs_login = authorization.is_configured() && !authorization.allow_anonymous;
+        let interfaces = Interfaces::new(listen.host.clone(), load)?;
         let needs_certificate =
             !options.allow_non_tls && options.tls.as_ref().is_some_and(Tls::requires_certificate);
+        let requires_login = needs_certificate || options.authorization.requires_login();
         listen.port.get_or_insert(options.port);
         let bound = running.map(Options::listen);
-        if let Some(address) =
-            hosts.bind("client", listen, needs_login || needs_certificate, bound.as_ref())?
+        if let Some(binding) =
+            interfaces.bind(Role::Client, listen, requires_login, bound.as_ref())?
         {
-            (options.host, options.port) = (address.host, address.port);
+            (options.host, options.port) = (binding.address.host, binding.address.port);
+            options.local_only.client = binding.is_local_only;
         }
-        options.cluster = self.cluster.finish(&hosts, running.and_then(|o| o.cluster.as_ref()))?;
-        let bound = running.and_then(|o| o.websocket.as_ref());
-        options.websocket = self.websocket.finish(&hosts, needs_login, bound)?;
+        self.cluster
+            .finish(&mut options, &interfaces, running)
+            .map_err(|error| error.in_key("cluster"))?;
+        self.websocket.finish(&mut options, &interfaces, running)?;
 
         let https = self.https.port.is_some();
         if https && self.http.port.is_some() {
@@ -278,10 +279,13 @@ impl Draft {
             return Err(error.in_key("https_port"));
         }
         let bound = running.and_then(|o| o.monitor.as_ref()).map(|monitor| &monitor.listen);
-        let listen =
-            hosts.bind("monitoring", if https { self.https } else { self.http }, false, bound)?;
-        options.monitor = listen.map(|listen| Monitor { listen, https, base_path: self.base_path });
-        remarks::warn(&options, load);
+        let listen = if https { self.https } else { self.http };
+        if let Some(binding) = interfaces.bind(Role::Monitoring, listen, false, bound)? {
+            options.monitor =
+                Some(Monitor { listen: binding.address, https, base_path: self.base_path });
+            options.local_only.monitor = binding.is_local_only;
+        }
+        warnings::warn(&options, load);
         Ok(options)
     }
 }

@@ -1,10 +1,11 @@
 //! The `websocket` block.
 
-use super::address::{Hosts, Listen};
+use super::address::Listen;
+use super::interfaces::{Interfaces, Role};
 use super::table::{Table, keys};
 use super::{auth, tls};
 use crate::config::syntax::Value;
-use crate::config::{ConfigError, Result, Tls, WebSocket};
+use crate::config::{ConfigError, Options, Result, Tls, WebSocket};
 
 #[derive(Default)]
 pub(super) struct Draft {
@@ -22,7 +23,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "listen" => draft.listen.set(value)?;
     /// The `host` or `host:port` that clients are told in place of the real one.
     "advertise" => draft.websocket.advertise = value.advertised()?;
-    /// A [block](#tls), which reloads. Either this or `no_tls` is required.
+    /// A [block](#tls). Either this or `no_tls` is required.
     "tls" => draft.websocket.tls = tls::read(value)?;
     /// Serve plain `ws://`.
     "no_tls".default("false") => draft.no_tls = value.boolean()?;
@@ -54,8 +55,8 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
 };
 
 /// The part of the listener that a reload may not change.
-pub(super) fn without_tls(websocket: &WebSocket) -> (bool, WebSocket) {
-    (websocket.tls.is_some(), WebSocket { tls: None, ..websocket.clone() })
+pub(super) fn fixed_part(websocket: &WebSocket) -> (bool, WebSocket) {
+    (websocket.tls.is_some(), WebSocket { tls: None, no_auth_user: None, ..websocket.clone() })
 }
 
 fn origin(value: &Value) -> Result<String> {
@@ -81,21 +82,25 @@ impl Draft {
 
     pub fn finish(
         self,
-        hosts: &Hosts<'_>,
-        needs_login: bool,
-        running: Option<&WebSocket>,
-    ) -> Result<Option<WebSocket>> {
+        options: &mut Options,
+        interfaces: &Interfaces<'_>,
+        running: Option<&Options>,
+    ) -> Result<()> {
         let Self { websocket, listen, no_tls } = self;
         if listen.port.is_some() && websocket.tls.is_none() && !no_tls {
             return Err(
                 ConfigError::new("it needs a `tls` block or `no_tls: true`").in_key("websocket")
             );
         }
-        let has_login = websocket.token.is_some() || websocket.user.is_some();
-        let is_guarded = needs_login
-            || has_login
+        let has_own_login = websocket.token.is_some() || websocket.user.is_some();
+        let requires_login = has_own_login
+            || options.authorization.requires_login() && websocket.no_auth_user.is_none()
             || websocket.tls.as_ref().is_some_and(Tls::requires_certificate);
-        let listen = hosts.bind("WebSocket", listen, is_guarded, running.map(|ws| &ws.listen))?;
-        Ok(listen.map(|listen| WebSocket { listen, ..websocket }))
+        let bound = running.and_then(|it| it.websocket.as_ref()).map(|it| &it.listen);
+        if let Some(binding) = interfaces.bind(Role::WebSocket, listen, requires_login, bound)? {
+            options.websocket = Some(WebSocket { listen: binding.address, ..websocket });
+            options.local_only.websocket = binding.is_local_only;
+        }
+        Ok(())
     }
 }

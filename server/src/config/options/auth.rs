@@ -44,6 +44,11 @@ impl Authorization {
     pub(crate) fn is_configured(&self) -> bool {
         self.token.is_some() || self.user.is_some() || !self.users.is_empty()
     }
+
+    /// Whether a client without credentials is refused.
+    pub(crate) fn requires_login(&self) -> bool {
+        self.is_configured() && !self.allow_anonymous && self.no_auth_user.is_none()
+    }
 }
 
 /// A user name and its password.

@@ -4,6 +4,7 @@
 //! matched with their exports. Nothing here knows how files or flags spell a setting.
 
 mod accounts;
+mod address;
 mod auth;
 mod cluster;
 mod logging;
@@ -11,8 +12,6 @@ mod tls;
 mod websocket;
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -22,6 +21,9 @@ pub use accounts::{
     Account, AccountLimits, DEFAULT_SYSTEM_ACCOUNT, Export, ExportKind, GLOBAL_ACCOUNT,
     MessageTrace, ResponseType, Responses, ServiceImport, StreamImport,
 };
+pub(crate) use address::is_local_request;
+pub use address::{Address, LocalOnly};
+pub(super) use address::{LOOPBACK, is_loopback};
 pub use auth::{
     AllowResponses, Authorization, ConnectionTypes, Credentials, Permissions, Proof, Rule, Rules,
     User,
@@ -33,7 +35,7 @@ pub use websocket::WebSocket;
 
 use super::Mapping;
 
-pub(super) const LOOPBACK: &str = "127.0.0.1";
+pub(super) const MAX_WORKERS: usize = 1024;
 
 /// Counted once, so that a changed CPU quota does not look like a changed option to a reload.
 pub(crate) static CORES: LazyLock<NonZeroUsize> =
@@ -46,6 +48,8 @@ pub struct Options {
     pub host: String,
     /// The client port; 0 takes any free one.
     pub port: u16,
+    /// The listeners that are on loopback by default.
+    pub local_only: LocalOnly,
     /// The address given to clients in place of the real one; port 0 stands for the real port.
     pub client_advertise: Option<Address>,
     /// The node's name; without one it goes by its id.
@@ -83,7 +87,7 @@ pub struct Options {
     /// How long lame duck mode serves as usual before it closes clients.
     pub lame_duck_grace_period: Duration,
 
-    /// Threads that do I/O; by default half the cores, rounded up.
+    /// Threads that do I/O; by default seven in eight of the cores, rounded down.
     pub workers: NonZeroUsize,
     /// Whether a thread polls briefly before it sleeps, which shortens round trips.
     pub poll: bool,
@@ -133,6 +137,7 @@ impl Default for Options {
         Self {
             host: LOOPBACK.into(),
             port: 4222,
+            local_only: LocalOnly { client: true, ..LocalOnly::default() },
             client_advertise: None,
             server_name: None,
             tags: Vec::new(),
@@ -150,7 +155,7 @@ impl Default for Options {
             write_deadline: Duration::from_secs(10),
             lame_duck_duration: Duration::from_secs(120),
             lame_duck_grace_period: Duration::from_secs(10),
-            workers: CORES.div_ceil(NonZeroUsize::MIN.saturating_add(1)),
+            workers: default_workers(),
             poll: true,
             coalesce: true,
             scheduling_hints: true,
@@ -173,10 +178,27 @@ impl Default for Options {
     }
 }
 
+/// Leaves some cores for the kernel's network work and the node's other threads.
+fn default_workers() -> NonZeroUsize {
+    NonZeroUsize::new((CORES.get() * 7 / 8).min(MAX_WORKERS)).unwrap_or(NonZeroUsize::MIN)
+}
+
 impl Options {
     /// Where the client listener binds.
     pub fn listen(&self) -> Address {
         Address::new(&self.host, self.port)
+    }
+
+    /// [`Options::local_only`], less the listeners that are off or were given another host.
+    pub(crate) fn local_listeners(&self) -> LocalOnly {
+        let LocalOnly { client, cluster, websocket, monitor } = self.local_only;
+        let on_loopback = |listen: Option<&Address>| listen.is_some_and(|it| it.host == LOOPBACK);
+        LocalOnly {
+            client: client && self.host == LOOPBACK,
+            cluster: cluster && on_loopback(self.cluster.as_ref().map(|it| &it.listen)),
+            websocket: websocket && on_loopback(self.websocket.as_ref().map(|it| &it.listen)),
+            monitor: monitor && on_loopback(self.monitor.as_ref().map(|it| &it.listen)),
+        }
     }
 
     /// Whether certificates pick the user on any client listener.
@@ -192,47 +214,6 @@ impl Options {
         let undeclared = |name: &&String| self.accounts.iter().all(|known| known.name != **name);
         let system = self.system_account.as_ref().filter(undeclared).map(Account::new);
         [global].into_iter().chain(self.accounts.iter().cloned()).chain(system).collect()
-    }
-}
-
-/// A host and a port. It displays as `host:port`, with brackets around an IPv6 address.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Address {
-    /// A name or an IP address; IPv6 has no brackets.
-    pub host: String,
-    /// For a listener, 0 takes any free port.
-    pub port: u16,
-}
-
-impl Address {
-    /// `host:port`.
-    pub fn new(host: impl Into<String>, port: u16) -> Self {
-        Self { host: host.into(), port }
-    }
-
-    /// The port, or the one that was `bound` in place of 0.
-    pub(crate) fn port_or(&self, bound: u16) -> u16 {
-        if self.port == 0 { bound } else { self.port }
-    }
-}
-
-impl From<SocketAddr> for Address {
-    fn from(address: SocketAddr) -> Self {
-        Self::new(address.ip().to_canonical().to_string(), address.port())
-    }
-}
-
-/// Any free port on loopback.
-impl Default for Address {
-    fn default() -> Self {
-        Self::new(LOOPBACK, 0)
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
 

@@ -52,7 +52,7 @@ impl Load {
         Ok(bytes)
     }
 
-    pub(super) fn variable(&self, name: &str) -> Option<String> {
+    pub fn variable(&self, name: &str) -> Option<String> {
         let value = (self.access == Access::System).then(|| std::env::var_os(name))??;
         Some(value.to_string_lossy().into_owned())
     }

@@ -21,31 +21,52 @@ type Handler = fn(&Request) -> Result<(), Failure>;
 const BACKLOG: usize = 1024;
 
 /// A request that takes longer than this is followed by a rest, so that a stream of them can use
-/// neither the whole control thread nor a route's whole bandwidth.
+/// neither a whole core nor a route's whole bandwidth.
 const COSTLY: Duration = Duration::from_millis(2);
 const REST_FACTOR: u32 = 3;
 
 /// Data of this size is always sent, however low `max_pending` is.
 const SMALL_REPLY: usize = 64 << 10;
 
+/// The thread on which the requests of one queue are handled.
+#[derive(Clone, Copy)]
+enum Thread {
+    Control,
+    /// For listings, which can take seconds. The control thread must go on answering health checks.
+    Background,
+}
+
 pub(super) fn start(system: &Arc<System>) {
-    // Any client can fill the accounts' queue. That must not cost others their answers.
-    let users = vec!["$SYS.REQ.USER.*.INFO".into()];
-    for subjects in [server::subjects(&system.node.hub.node.id), account::subjects(), users] {
-        tokio::spawn(serve(system.clone(), system.listen(subjects, BACKLOG)));
+    // Separate queues, since any client can fill the accounts' queue and listings are slow.
+    let (listings, others) = server::subjects(&system.node.hub.node.id);
+    for (subjects, thread) in [
+        (others, Thread::Control),
+        (listings, Thread::Background),
+        (account::subjects(), Thread::Background),
+        (vec!["$SYS.REQ.USER.*.INFO".into()], Thread::Control),
+    ] {
+        tokio::spawn(serve(system.clone(), system.listen(subjects, BACKLOG), thread));
     }
 }
 
-async fn serve(system: Arc<System>, mut queue: mpsc::Receiver<Received>) {
+async fn serve(system: Arc<System>, mut queue: mpsc::Receiver<Received>, thread: Thread) {
     while let Some(message) = queue.recv().await {
-        let start = Instant::now();
         let mut request = Request { system: system.clone(), message, body: Value::Null };
-        if let Err(error) = request.handle() {
-            request.conclude(Some(error));
-        }
-        match start.elapsed() {
-            spent if spent > COSTLY => tokio::time::sleep(spent * REST_FACTOR).await,
-            _ => tokio::task::yield_now().await,
+        let mut handle = move || {
+            let start = Instant::now();
+            if let Err(error) = request.handle() {
+                request.conclude(Some(error));
+            }
+            start.elapsed()
+        };
+        let spent = match thread {
+            Thread::Control => handle(),
+            Thread::Background => tokio::task::spawn_blocking(handle).await.unwrap_or_default(),
+        };
+        if spent > COSTLY {
+            tokio::time::sleep(spent * REST_FACTOR).await;
+        } else {
+            tokio::task::yield_now().await;
         }
     }
 }

@@ -31,12 +31,17 @@ pub(super) const KINDS: [(&str, Handler); 14] = [
 /// These change something, so they must name one node.
 const COMMANDS: [&str; 3] = ["RELOAD", "KICK", "LDM"];
 
-pub(super) fn subjects(id: &str) -> Vec<String> {
+/// The replies to these grow with the number of clients or subscriptions.
+const LISTINGS: [&str; 3] = [".CONNZ", ".SUBSZ", ".ROUTEZ"];
+
+/// The subjects of listings, and those of all other requests.
+pub(super) fn subjects(id: &str) -> (Vec<String>, Vec<String>) {
     let kinds = KINDS.map(|(kind, _)| kind);
     let own = kinds.map(|kind| format!("$SYS.REQ.SERVER.{id}.{kind}"));
     let questions = kinds.into_iter().filter(|kind| !COMMANDS.contains(kind));
     let shared = questions.map(|kind| format!("$SYS.REQ.SERVER.PING.{kind}"));
-    own.into_iter().chain(shared).chain(["$SYS.REQ.SERVER.PING".into()]).collect()
+    let all = own.into_iter().chain(shared).chain(["$SYS.REQ.SERVER.PING".into()]);
+    all.partition(|subject| LISTINGS.iter().any(|kind| subject.ends_with(kind)))
 }
 
 fn statistics(request: &Request) -> Result<(), Failure> {

@@ -1,6 +1,7 @@
 //! How the handshakes of a connection end, whichever it had.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use tokio::net::TcpStream;
@@ -15,6 +16,9 @@ pub(crate) struct Established {
     pub tls: Option<Arc<TlsDetails>>,
     /// Credentials that came with a WebSocket upgrade.
     pub cookies: Option<Box<Cookies>>,
+    /// The client's address according to a WebSocket upgrade's proxy headers. Anybody can forge it.
+    #[expect(dead_code, reason = "for the client's log lines")]
+    pub forwarded_for: Option<IpAddr>,
     /// To be ended once the client has authenticated.
     pub probation: Option<Probation>,
 }
@@ -22,7 +26,13 @@ pub(crate) struct Established {
 impl Established {
     /// Bare TCP.
     pub fn plain(socket: TcpStream) -> Self {
-        Self { stream: Stream::plain(socket), tls: None, cookies: None, probation: None }
+        Self {
+            stream: Stream::plain(socket),
+            tls: None,
+            cookies: None,
+            forwarded_for: None,
+            probation: None,
+        }
     }
 }
 

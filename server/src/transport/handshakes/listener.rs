@@ -1,9 +1,11 @@
 //! A listening socket that never spins and never leaves a peer waiting in silence.
 
 use std::fs::File;
+use std::future::poll_fn;
 use std::io;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use socket2::{Domain, SockRef, Socket, Type};
@@ -19,7 +21,8 @@ const RETRY_AFTER: Duration = Duration::from_millis(50);
 const WARN_EVERY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Listener {
-    socket: TcpListener,
+    /// One socket, or one for each loopback address.
+    sockets: Vec<TcpListener>,
     address: SocketAddr,
     leaves_reserve: bool,
     /// Given up for a moment when there are no others, to accept a peer and hang up on it.
@@ -52,7 +55,29 @@ impl Listener {
         socket.listen(BACKLOG)?;
         let socket = TcpListener::from_std(socket.into())?;
         let address = SocketAddr::new(address.ip(), socket.local_addr()?.port());
-        Ok(Self { socket, address, leaves_reserve: false, spare: open_spare(), last_warning: None })
+        let sockets = vec![socket];
+        Ok(Self {
+            sockets,
+            address,
+            leaves_reserve: false,
+            spare: open_spare(),
+            last_warning: None,
+        })
+    }
+
+    /// Binds `127.0.0.1`, and the same port on `::1` if the machine has that address.
+    pub(crate) fn bind_loopback(port: u16) -> io::Result<Self> {
+        loop {
+            let mut listener = Self::bind(&Ipv4Addr::LOCALHOST.to_string(), port)?;
+            match Self::bind(&Ipv6Addr::LOCALHOST.to_string(), listener.address.port()) {
+                Ok(ipv6) => listener.sockets.extend(ipv6.sockets),
+                Err(error) if error.kind() != io::ErrorKind::AddrInUse => {}
+                Err(_) if port == 0 => continue,
+                // Clients that dial `localhost` would reach the other program.
+                Err(error) => return Err(io::Error::new(error.kind(), format!("on ::1, {error}"))),
+            }
+            return Ok(listener);
+        }
     }
 
     /// Makes this listener turn peers away before the process runs out of descriptors.
@@ -66,7 +91,7 @@ impl Listener {
 
     pub(crate) async fn accept(&mut self) -> (TcpStream, SocketAddr) {
         loop {
-            match self.socket.accept().await {
+            match self.accept_any().await {
                 Ok((socket, _)) if self.leaves_reserve && is_in_reserve(&socket) => {
                     self.warn(&"too few file descriptors left");
                 }
@@ -77,7 +102,7 @@ impl Listener {
                 Err(error) => {
                     self.warn(&error);
                     self.spare = None;
-                    let turned_away = tokio::time::timeout(RETRY_AFTER, self.socket.accept()).await;
+                    let turned_away = tokio::time::timeout(RETRY_AFTER, self.accept_any()).await;
                     if turned_away.is_ok_and(|accepted| accepted.is_err()) {
                         tokio::time::sleep(RETRY_AFTER).await;
                     }
@@ -85,6 +110,16 @@ impl Listener {
                 }
             }
         }
+    }
+
+    async fn accept_any(&mut self) -> io::Result<(TcpStream, SocketAddr)> {
+        // The sockets take turns at being asked first, so that a busy one cannot starve the other.
+        self.sockets.rotate_left(1);
+        poll_fn(|cx| {
+            let mut polls = self.sockets.iter().map(|socket| socket.poll_accept(cx));
+            polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+        })
+        .await
     }
 
     fn warn(&mut self, why: &dyn std::fmt::Display) {

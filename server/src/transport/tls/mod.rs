@@ -157,7 +157,13 @@ impl RouteTls {
 pub(super) fn established(stream: TlsStream, details: TlsDetails) -> Established {
     let (reader, writer) = tokio::io::split(stream);
     let stream = Stream { reader: Box::new(Gather::new(reader)), writer: Box::new(writer) };
-    Established { stream, tls: Some(Arc::new(details)), cookies: None, probation: None }
+    Established {
+        stream,
+        tls: Some(Arc::new(details)),
+        cookies: None,
+        forwarded_for: None,
+        probation: None,
+    }
 }
 
 impl Reader for ReadHalf<TlsStream> {}

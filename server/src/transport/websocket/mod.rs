@@ -27,6 +27,7 @@ const BATCH_ALLOWANCE: usize = 128 * 1024;
 
 pub(super) struct WebSocketPort {
     options: config::WebSocket,
+    is_local_only: bool,
     acceptor: Option<Acceptor>,
     limits: MessageLimits,
 }
@@ -42,6 +43,8 @@ impl WebSocketPort {
         let stranger = if is_open { node.max_payload.saturating_add(handshake) } else { handshake };
         Ok(Self {
             options: options.clone(),
+            // A list of origins says who else is welcome.
+            is_local_only: node.local_listeners().websocket && options.allowed_origins.is_empty(),
             acceptor: options.tls.as_ref().map(Acceptor::for_clients).transpose()?,
             limits: MessageLimits { stranger, authenticated },
         })
@@ -71,7 +74,8 @@ impl WebSocketPort {
         tls: Option<TlsDetails>,
     ) -> Result<Established, HandshakeError> {
         let exchange = async {
-            let verdict = request::judge(&read_head(&mut carrier).await?, &self.options);
+            let head = read_head(&mut carrier).await?;
+            let verdict = request::judge(&head, &self.options, self.is_local_only);
             let response = match &verdict {
                 Ok(upgrade) => upgrade.response(&self.options),
                 Err(refusal) => refusal.response(),
@@ -91,6 +95,7 @@ impl WebSocketPort {
             stream: frames::stream(carrier, self.limits, probation.clone()),
             probation: Some(probation),
             tls: tls.map(Arc::new),
+            forwarded_for: upgrade.forwarded_for,
             cookies: (upgrade.cookies != Cookies::default()).then(|| Box::new(upgrade.cookies)),
         })
     }

@@ -1,12 +1,14 @@
 //! Judging an HTTP upgrade request (RFC 6455, section 4.2) and wording the response. No I/O.
 
+use std::net::{IpAddr, SocketAddr};
+
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use data_encoding::BASE64;
 use httparse::{EMPTY_HEADER, Header, Request, Status};
 use midge_proto::Secret;
 use url::Url;
 
-use crate::config::WebSocket;
+use crate::config::{WebSocket, is_local_request};
 
 const MAX_HEADERS: usize = 128;
 const ACCEPT_SUFFIX: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
@@ -30,6 +32,8 @@ pub(crate) enum Refusal {
     Header(&'static str),
     #[error("the origin is not allowed")]
     Origin,
+    #[error("this listener has no configured host, so it serves localhost only")]
+    NotLocal,
     #[error("MQTT and leaf node connections are not supported")]
     ReservedPath,
 }
@@ -38,7 +42,7 @@ impl Refusal {
     pub(super) fn response(self) -> String {
         let status = match self {
             Self::Malformed | Self::Header(_) => "400 Bad Request",
-            Self::Origin => "403 Forbidden",
+            Self::Origin | Self::NotLocal => "403 Forbidden",
             Self::ReservedPath => "404 Not Found",
             Self::Method => "405 Method Not Allowed\r\nAllow: GET",
         };
@@ -56,6 +60,7 @@ impl Refusal {
 pub(super) struct Upgrade {
     accept: String,
     pub cookies: Cookies,
+    pub forwarded_for: Option<IpAddr>,
 }
 
 impl Upgrade {
@@ -70,7 +75,11 @@ impl Upgrade {
     }
 }
 
-pub(super) fn judge(head: &[u8], options: &WebSocket) -> Result<Upgrade, Refusal> {
+pub(super) fn judge(
+    head: &[u8],
+    options: &WebSocket,
+    is_local_only: bool,
+) -> Result<Upgrade, Refusal> {
     let mut storage = [EMPTY_HEADER; MAX_HEADERS];
     let mut request = Request::new(&mut storage);
     let Ok(Status::Complete(_)) = request.parse(head) else { return Err(Refusal::Malformed) };
@@ -83,6 +92,9 @@ pub(super) fn judge(head: &[u8], options: &WebSocket) -> Result<Upgrade, Refusal
     }
 
     let headers = Headers(request.headers);
+    if is_local_only && !is_local_request(headers.values("Host"), headers.values("Origin")) {
+        return Err(Refusal::NotLocal);
+    }
     let host = headers.require("Host", |host| !host.is_empty())?;
     headers.require("Upgrade", |protocol| protocol.eq_ignore_ascii_case("websocket"))?;
     headers.require("Connection", |option| option.eq_ignore_ascii_case("upgrade"))?;
@@ -97,6 +109,7 @@ pub(super) fn judge(head: &[u8], options: &WebSocket) -> Result<Upgrade, Refusal
     let cookie = |name: &Option<String>| headers.cookie(name.as_deref()?);
     Ok(Upgrade {
         accept: BASE64.encode(hash.as_ref()),
+        forwarded_for: headers.forwarded_for(),
         cookies: Cookies {
             user: cookie(&options.user_cookie).map(String::from),
             password: cookie(&options.pass_cookie).map(Secret::from),
@@ -144,10 +157,46 @@ impl<'a> Headers<'a> {
         self.items(name, b',').find(|item| is_valid(item)).ok_or(Refusal::Header(name))
     }
 
+    /// The first address in `X-Forwarded-For` or, failing that, in `Forwarded` (RFC 7239).
+    fn forwarded_for(&self) -> Option<IpAddr> {
+        let pairs = self.items("Forwarded", b',').flat_map(|element| element.split(';'));
+        let standard = pairs
+            .filter_map(|pair| pair.trim().split_once('='))
+            .filter(|(name, _)| name.eq_ignore_ascii_case("for"))
+            .map(|(_, node)| node.trim_matches('"'));
+        self.items("X-Forwarded-For", b',').chain(standard).find_map(|node| {
+            let with_port = node.parse().map(|address: SocketAddr| address.ip());
+            with_port.or_else(|_| node.trim_matches(['[', ']']).parse()).ok()
+        })
+    }
+
     fn cookie(&self, name: &str) -> Option<&'a str> {
         let value = self
             .items("Cookie", b';')
             .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
         Some(value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(value))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_forwarded_address_is_the_first_that_a_proxy_header_gives() {
+        for (name, value, expected) in [
+            ("X-Forwarded-For", "192.0.2.1, 10.0.0.1", Some("192.0.2.1")),
+            ("x-forwarded-for", "unknown, 192.0.2.1:4711", Some("192.0.2.1")),
+            ("X-Forwarded-For", "2001:db8::1", Some("2001:db8::1")),
+            (
+                "Forwarded",
+                "by=10.0.0.1;For=\"[2001:db8::1]:80\", for=10.0.0.2",
+                Some("2001:db8::1"),
+            ),
+            ("X-Forwarded-For", "[ERR] forged", None),
+        ] {
+            let found = Headers(&[Header { name, value: value.as_bytes() }]).forwarded_for();
+            assert_eq!(found, expected.map(|ip| ip.parse().unwrap()), "{value}");
+        }
     }
 }

@@ -35,7 +35,7 @@ fn flags_are_spelt_as_in_go() {
 
 #[test]
 fn a_flag_replaces_its_own_part_of_the_file_and_no_more() {
-    let file = "listen: localhost:4222, debug: true, http: a:1\nCluster { name: c, port: 5, routes: [a:1] }";
+    let file = "listen: localhost:4222, debug: true, http: a:1\nCluster { name: c, listen: d:5, routes: [a:1] }";
     let options = load(
         "-p 7 -D=false -m 0 --routes nats://b:2,c:3 --cluster_dialect gnatsd --max_payload 2KB",
         file,

@@ -32,41 +32,13 @@ fn addresses_are_read_in_every_form() {
 
 #[test]
 fn routes_keep_their_credentials_and_default_their_port() {
-    let text = "cluster { port: 1, routes: [\n nats-route://a:p%40ss@one:7/\n \"tls://[::1]\", two:8, nats://:5, \"nats://b:x,y@three:9\" ] }";
+    let text = "cluster { listen: 127.0.0.1:1, routes: [\n nats-route://a:p%40ss@one:7/\n \"tls://[::1]\", two:8, nats://:5, \"nats://b:x,y@three:9\" ] }";
     let routes = options(text).cluster.unwrap().routes;
     let addresses: Vec<_> = routes.iter().map(|route| route.address.to_string()).collect();
     assert_eq!(addresses, ["one:7", "[::1]:6222", "two:8", "127.0.0.1:5", "three:9"]);
     let passwords: Vec<_> =
         routes.iter().map(|route| Some(route.credentials.as_ref()?.password.expose())).collect();
     assert_eq!(passwords, [Some("p@ss"), None, None, None, Some("x,y")]);
-}
-
-#[test]
-fn a_listener_with_no_host_faces_the_network_only_with_authentication() {
-    const LOCAL: &str = "127.0.0.1";
-    const ALL: &str = "0.0.0.0";
-    for (top, cluster, expected) in [
-        ("", "", [LOCAL; 4]),
-        ("authorization { token: t }", "", [ALL, ALL, LOCAL, LOCAL]),
-        ("authorization { token: \"\" }", "", [LOCAL; 4]),
-        ("", "authorization { user: u, password: p }", [LOCAL, LOCAL, ALL, LOCAL]),
-        ("accounts { $SYS { users: [{ user: admin }] } }", "", [LOCAL; 4]),
-        ("listen: 0.0.0.0:4", "", [ALL; 4]),
-        ("host: a", "host: b", ["a", "a", "b", "a"]),
-    ] {
-        let read = options(&format!(
-            "{top}\nhttp: 1, websocket {{ port: 2, no_tls: true }}, cluster {{ port: 3, {cluster} }}"
-        ));
-        let hosts = [
-            read.host,
-            read.websocket.unwrap().listen.host,
-            read.cluster.unwrap().listen.host,
-            read.monitor.unwrap().listen.host,
-        ];
-        assert_eq!(hosts, expected, "{top} {cluster}");
-        let notices = read.warnings.iter().filter(|warning| warning.contains("-a 0.0.0.0"));
-        assert_eq!(notices.count(), expected.iter().filter(|host| **host == LOCAL).count());
-    }
 }
 
 #[test]
@@ -196,7 +168,7 @@ fn tls_files_are_read_and_checked_at_once() {
     );
 }
 
-fn reload(before: &str, after: &str) -> Result<Options, String> {
+pub fn reload(before: &str, after: &str) -> Result<Options, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     let source = Source::file(file.path());
     fs::write(&file, before).unwrap();
@@ -209,7 +181,7 @@ fn reload(before: &str, after: &str) -> Result<Options, String> {
 fn a_reload_names_the_key_that_needs_a_restart() {
     let reloaded = reload(
         "ping_max: 9, cluster { port: 1 }",
-        "max_payload: 5, cluster { port: 1, routes: [a:1] }",
+        "max_payload: 5, cluster { port: 1, routes: [localhost:2] }",
     )
     .unwrap();
     assert_eq!((reloaded.ping_max, reloaded.max_payload), (2, 5));
@@ -222,14 +194,6 @@ fn a_reload_names_the_key_that_needs_a_restart() {
         let refusal = reload("cluster { port: 1 }", after).unwrap_err();
         assert!(refusal.contains(key), "{refusal}");
     }
-}
-
-#[test]
-fn a_reload_may_lock_a_node_but_not_open_it_to_the_network_unasked() {
-    const LOCKED: &str = "authorization { token: t }";
-    assert_eq!(reload("", LOCKED).unwrap().host, "127.0.0.1");
-    assert!(reload(LOCKED, "").unwrap_err().contains("without authentication"));
-    assert_eq!(reload(LOCKED, "host: 0.0.0.0").unwrap().authorization.token, None);
 }
 
 #[test]
@@ -252,7 +216,7 @@ fn options_that_a_program_sets_are_checked_like_a_files() {
 #[test]
 fn a_setting_without_the_effect_that_it_suggests_gets_a_warning() {
     for (text, warning) in [
-        ("cluster { port: 6222, routes: [tls://peer:6222] }", "encrypts nothing"),
+        ("cluster { port: 6222, routes: [tls://localhost:6222] }", "encrypts nothing"),
         ("accounts { \"a.b\" {} }", "each node alone"),
         (
             "accounts { A { exports: [{ stream: a.*, accounts: [A], account_token_position: 2 }] } }",

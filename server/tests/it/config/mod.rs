@@ -3,6 +3,7 @@
 mod accounts;
 mod errors;
 mod flags;
+mod interfaces;
 mod keys;
 mod manual;
 mod syntax;

@@ -8,7 +8,7 @@ const LARGE_PAYLOAD: usize = 8 << 20;
 pub(super) fn warn(options: &Options, load: &Load) {
     let tls = options.tls.as_ref();
     let websocket_tls = options.websocket.as_ref().and_then(|websocket| websocket.tls.as_ref());
-    let remarks = [
+    let warnings = [
         (
             options.max_payload > LARGE_PAYLOAD,
             "max_payload is over 8MB; such messages delay all others on their way",
@@ -33,7 +33,7 @@ pub(super) fn warn(options: &Options, load: &Load) {
              and its `max_connections` counts for each node alone",
         ),
     ];
-    for (_, remark) in remarks.into_iter().filter(|(applies, _)| *applies) {
-        load.warn(|| remark.into());
+    for (_, warning) in warnings.into_iter().filter(|(applies, _)| *applies) {
+        load.warn(|| warning.into());
     }
 }

@@ -15,13 +15,13 @@ use crate::transport::{Listener, Offload};
 /// Requests for a reload that may wait behind the one in progress.
 const RELOAD_BACKLOG: usize = 8;
 
-pub(super) struct Oversight {
+pub(super) struct Monitoring {
     observer: Arc<Observer>,
     monitor: Option<Arc<Monitor>>,
     system: Option<Arc<System>>,
 }
 
-impl Oversight {
+impl Monitoring {
     /// Also returns the system account's requests for a reload.
     pub(super) fn start(
         observer: Observer,
