@@ -59,6 +59,9 @@ pub enum ProtocolError {
     /// Too many PINGs went unanswered.
     #[error("Stale Connection")]
     StaleConnection,
+    /// The client read too slowly, and messages for it were discarded.
+    #[error("Slow Consumer")]
+    SlowConsumer,
     /// Bad credentials, or an operation before CONNECT.
     #[error("Authorization Violation")]
     AuthorizationViolation,
@@ -120,6 +123,7 @@ impl ProtocolError {
             | Self::InvalidClientProtocol
             | Self::NoRespondersWithoutHeaders
             | Self::StaleConnection
+            | Self::SlowConsumer
             | Self::AuthorizationViolation
             | Self::AuthenticationTimeout
             | Self::ClientOnRoutePort

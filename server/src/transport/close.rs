@@ -47,6 +47,14 @@ pub(crate) enum CloseReason {
     Panic,
 }
 
+/// How a connection ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Ending {
+    pub reason: CloseReason,
+    /// The bytes that were pending when it was cut.
+    pub discarded: usize,
+}
+
 impl From<&ProtocolError> for CloseReason {
     fn from(error: &ProtocolError) -> Self {
         match error {

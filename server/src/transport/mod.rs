@@ -11,19 +11,22 @@ mod threads;
 mod tls;
 mod websocket;
 
-pub(crate) use close::CloseReason;
+pub(crate) use close::{CloseReason, Ending};
 use connections::connection::let_ready_tasks_run;
-pub(crate) use connections::connection::{Connection, Event, Unflushed};
+pub(crate) use connections::connection::{Connection, Event};
 pub(crate) use connections::inbox::Consumed;
 pub(crate) use handshakes::endpoint::Endpoint;
 use handshakes::established;
 pub(crate) use handshakes::established::{Established, HandshakeError};
 pub(crate) use handshakes::listener::{Listener, tune};
 pub(crate) use output::budget::Budget;
-pub(crate) use output::outbox::{Condition, Ending, Outbox};
-pub(crate) use output::pacing::{OutputLimits, Pace};
+pub(crate) use output::flush::Unflushed;
+pub(crate) use output::outbox::Outbox;
+pub(crate) use output::pacing::{Condition, OutputLimits, Pace};
 pub(crate) use output::staging::{Output, Staging, first_line};
 pub(crate) use output::traffic::{GroupMeter, Meter, Traffic};
+#[allow(unused_imports, reason = "for streams and mailboxes")]
+pub(crate) use output::{flush::Congestion, outbox::Taken};
 pub(crate) use stream::{Reader, Stream, Writer};
 pub(crate) use threads::memory::return_free_memory;
 pub(crate) use threads::memory_limit::usable_memory;

@@ -13,9 +13,12 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{Sleep, sleep_until, timeout};
 
 use super::inbox::{Consumed, Inbox};
-use crate::transport::output::outbox::Status;
+use crate::transport::close::CloseReason;
+use crate::transport::output::flush::{Congestion, Unflushed};
+use crate::transport::output::outbox::{Outbox, Status};
+use crate::transport::output::pacing::Pace;
+use crate::transport::stream::Stream;
 use crate::transport::threads::{coalescing, dialogue, idleness, polling};
-use crate::transport::{CloseReason, Outbox, Pace, Stream};
 
 /// After a read this small, other connections get a turn first, and may share its writes.
 const SMALL_READ: usize = 64 << 10;
@@ -27,6 +30,9 @@ const FREE_INPUT: usize = 4 << 10;
 /// a moment to hang up first: a longer one if it was behind.
 const LINGER: Duration = Duration::from_millis(100);
 const LINGER_BEHIND: Duration = Duration::from_secs(2);
+
+/// How long a reader that was cut has to take the notice that says so.
+const NOTICE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// See [`Connection::during_login`]. Clients wait at least two seconds for their first PONG.
 const PROMPT_LOGIN: Duration = Duration::from_secs(1);
@@ -42,24 +48,6 @@ pub(crate) enum Event {
     Closed(CloseReason),
 }
 
-/// What a batch leaves to be done once it has released its lock.
-#[derive(Default)]
-#[must_use = "its frames are not written until it is flushed"]
-pub(crate) struct Unflushed {
-    pub outboxes: Vec<Arc<Outbox>>,
-    /// Whether somebody is probably waiting for an answer to this batch.
-    pub expects_answer: bool,
-    pub deliveries: u64,
-}
-
-impl Unflushed {
-    /// Writes what each socket takes, and waits for nobody.
-    pub(crate) fn flush(self) {
-        let now = Instant::now();
-        self.outboxes.iter().for_each(|outbox| _ = outbox.flush(now, Pace::Incidental));
-    }
-}
-
 pub(crate) struct Connection {
     inbox: Inbox,
     outbox: Arc<Outbox>,
@@ -67,6 +55,8 @@ pub(crate) struct Connection {
     is_notified: bool,
     /// Whether it was sent anything since its last batch. If not, it does not wait for answers.
     has_been_answered: bool,
+    /// See [`Connection::take_progress`].
+    has_progressed: bool,
     last_input_len: usize,
     charged_input: usize,
 }
@@ -80,6 +70,7 @@ impl Connection {
             timer: Box::pin(tokio::time::sleep(Duration::MAX)),
             is_notified: false,
             has_been_answered: false,
+            has_progressed: false,
             last_input_len: 0,
             charged_input: 0,
         }
@@ -98,8 +89,10 @@ impl Connection {
             } else if is_due {
                 return Poll::Ready(Event::Timer);
             }
+            let unfinished_len = self.inbox.unfinished_len();
             let input = self.inbox.poll_input(cx);
             if input.is_pending() {
+                self.has_progressed |= self.inbox.unfinished_len() != unfinished_len;
                 self.charge_input();
             }
             input.map(|input| match input {
@@ -114,11 +107,19 @@ impl Connection {
         })
     }
 
+    /// Whether the peer has shown life without causing an [`Event::Input`], since the last call:
+    /// by sending part of a large frame, or by reading from a full socket. Its PONG, or the PING
+    /// that asks for it, may be queued behind those bytes.
+    #[allow(dead_code, reason = "for sessions")]
+    pub(crate) fn take_progress(&mut self) -> bool {
+        mem::take(&mut self.has_progressed)
+    }
+
     /// Takes back the bytes of an [`Event::Input`]. Call it before the next `await`.
     pub(crate) fn consumed(&mut self, input: Bytes, consumed: Consumed) {
         self.last_input_len = input.len();
         self.inbox.keep(input, consumed);
-        if self.charged_input > 0 {
+        if self.charged_input > 0 || self.inbox.has_unread() {
             self.charge_input();
         }
     }
@@ -130,49 +131,55 @@ impl Connection {
         }
     }
 
+    fn prepare_to_wait(&mut self) {
+        self.inbox.unpin();
+        self.charge_input();
+    }
+
     /// Writes a batch's output, gives other connections a turn, and returns when this one may
     /// read again. Returns whether it had to wait for a receiver.
     pub(crate) async fn flush(&mut self, unflushed: Unflushed, pace: Pace) -> bool {
-        let Unflushed { mut outboxes, expects_answer, deliveries } = unflushed;
-        coalescing::note_deliveries(deliveries);
+        coalescing::note_deliveries(unflushed.deliveries);
         let is_small = self.last_input_len <= SMALL_READ;
-        if is_small {
+        if is_small && let Ok(_charge) = unflushed.try_postpone() {
             let_ready_tasks_run().await;
         }
-        let now = Instant::now();
-        outboxes.retain(|outbox| outbox.flush(now, pace));
-        let has_been_answered = mem::take(&mut self.has_been_answered);
-        polling::note_batch(now, expects_answer && has_been_answered && is_small);
-        let is_paced = !outboxes.is_empty();
-        self.inbox.is_throttled = is_paced;
-        if is_paced {
-            self.charge_input();
-            // Publishers that were woken along with this one queue up first, so all get turns.
-            let_ready_tasks_run().await;
-            self.outbox.budget().count_pacing();
-            self.wait_for_room(&mut outboxes).await;
-        } else if !is_small {
+        let is_request = mem::take(&mut self.has_been_answered) && unflushed.expects_answer;
+        let (now, congestion) = (Instant::now(), unflushed.write(pace));
+        polling::note_batch(now, is_request && is_small);
+        let is_paced = !congestion.is_empty() && Box::pin(self.wait_for(congestion)).await;
+        self.inbox.is_throttled = is_paced || self.outbox.budget().is_half_used();
+        // More input is ready after a large read or a full batch, so the task would not wait by
+        // itself. Unlike `let_ready_tasks_run`, this lets the thread poll its other sockets.
+        if !is_paced && (!is_small || self.inbox.has_unread()) {
             tokio::task::yield_now().await;
         }
         is_paced
     }
 
-    fn wait_for_room(&mut self, receivers: &mut Vec<Arc<Outbox>>) -> impl Future<Output = ()> {
-        poll_fn(move |cx| {
-            while let Some(receiver) = receivers.last() {
-                let Some(until) = receiver.poll_room(cx, Instant::now()) else {
-                    receivers.pop();
-                    continue;
-                };
-                let (status, is_due) = self.poll_output(cx, Some(until));
-                if status.ending.is_some() || self.is_notified {
-                    break;
-                } else if !is_due {
-                    return Poll::Pending;
-                }
+    /// Returns whether any receiver was behind.
+    async fn wait_for(&mut self, mut congestion: Congestion) -> bool {
+        poll_fn(|cx| {
+            let written = congestion.poll_written(cx);
+            if written.is_pending() {
+                self.poll_output(cx, None);
             }
-            Poll::Ready(())
+            written
         })
+        .await;
+        if congestion.is_empty() {
+            return false;
+        }
+        self.prepare_to_wait();
+        // Publishers that were woken along with this one queue up first, so all get turns.
+        let_ready_tasks_run().await;
+        self.outbox.budget().count_pacing();
+        poll_fn(|cx| {
+            let is_ending = self.poll_output(cx, None).0.ending.is_some();
+            if is_ending || self.is_notified { Poll::Ready(()) } else { congestion.poll_room(cx) }
+        })
+        .await;
+        true
     }
 
     /// Awaits `work` without reading. Fails if the connection ends first.
@@ -180,6 +187,7 @@ impl Connection {
         &mut self,
         work: impl Future<Output = T>,
     ) -> Result<T, CloseReason> {
+        self.prepare_to_wait();
         let mut work = pin!(work);
         poll_fn(|cx| match (work.as_mut().poll(cx), self.poll_output(cx, None).0.ending) {
             (Poll::Ready(done), _) => Poll::Ready(Ok(done)),
@@ -224,7 +232,8 @@ impl Connection {
         let status = self.outbox.poll(cx);
         self.is_notified |= status.is_notified;
         self.has_been_answered |= status.has_had_output;
-        let Some(earliest) = deadline.into_iter().chain(status.write_deadline).min() else {
+        self.has_progressed |= status.has_caught_up;
+        let Some(earliest) = deadline.into_iter().chain(status.next_check).min() else {
             return (status, false);
         };
         if self.timer.deadline().into_std() != earliest {
@@ -240,8 +249,12 @@ impl Connection {
     /// Writes what is queued, for at most `patience`, and hangs up.
     pub(crate) async fn close(mut self, reason: CloseReason, patience: Duration) {
         self.outbox.close(reason);
+        self.inbox.clear();
+        self.charge_input();
         let linger = if self.outbox.pending() > 0 { LINGER_BEHIND } else { LINGER };
-        if reason.is_slow_consumer() || timeout(patience, self.drained()).await.is_err() {
+        let patience =
+            if reason.is_slow_consumer() { patience.min(NOTICE_PATIENCE) } else { patience };
+        if timeout(patience, self.drained()).await.is_err() {
             return;
         }
         let Some(mut writer) = self.outbox.detach() else { return };

@@ -11,10 +11,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio_util::io::poll_read_buf;
 
-use crate::transport::Reader;
-
-/// Large messages move about 1.5 times as fast as with a quarter of this.
-const BUFFER_SIZE: usize = 1 << 20;
+use crate::transport::stream::{READ_BUFFER_SIZE, Reader};
 
 /// A longer unfinished frame is completed in a buffer of its own instead of being copied back.
 const MAX_CARRIED: usize = 64 << 10;
@@ -38,6 +35,8 @@ pub(super) struct Inbox {
     reader: Box<dyn Reader>,
     /// Input that a session stopped short of.
     unread: Bytes,
+    /// Whether `unread` is part of a larger buffer, which it keeps alive.
+    pins_buffer: bool,
     /// The start of a frame, and that frame's length if known.
     partial: Vec<u8>,
     frame_len: usize,
@@ -50,6 +49,7 @@ impl Inbox {
         Self {
             reader,
             unread: Bytes::new(),
+            pins_buffer: false,
             partial: Vec::new(),
             frame_len: 0,
             is_throttled: false,
@@ -58,12 +58,36 @@ impl Inbox {
 
     /// Memory held for input that has not been acted on.
     pub(super) fn held(&self) -> usize {
-        self.partial.capacity() + self.unread.len() + self.reader.held()
+        let pinned = if self.pins_buffer { READ_BUFFER_SIZE } else { 0 };
+        self.partial.capacity() + self.unread.len().max(pinned) + self.reader.held()
+    }
+
+    /// A number that changes when more of an unfinished frame arrives.
+    pub(super) fn unfinished_len(&self) -> usize {
+        self.partial.len() + self.reader.held()
+    }
+
+    /// Whether the session stopped short of the end of its input.
+    pub(super) fn has_unread(&self) -> bool {
+        !self.unread.is_empty()
+    }
+
+    /// Copies unread input out of its read buffer, before a wait that may be long.
+    pub(super) fn unpin(&mut self) {
+        if mem::take(&mut self.pins_buffer) {
+            self.unread = Bytes::copy_from_slice(&self.unread);
+        }
+    }
+
+    /// Drops the input that it holds.
+    pub(super) fn clear(&mut self) {
+        (self.unread, self.pins_buffer, self.partial, self.frame_len) = Default::default();
     }
 
     /// The next input, starting at a frame boundary; `None` at the end of the stream.
     pub(super) fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
-        if !self.unread.is_empty() {
+        if self.has_unread() {
+            self.pins_buffer = false;
             return Poll::Ready(Ok(Some(mem::take(&mut self.unread))));
         } else if self.partial.len() > MAX_CARRIED {
             return self.poll_large_frame(cx);
@@ -71,10 +95,11 @@ impl Inbox {
         BUFFER.with_borrow_mut(|buffer| {
             buffer.clear();
             // This takes the old buffer back, unless a payload in it is still being sent.
-            buffer.reserve(BUFFER_SIZE);
+            buffer.reserve(READ_BUFFER_SIZE);
             skip_to_mid_page(buffer);
             buffer.extend_from_slice(&self.partial);
-            let mut room = buffer.limit(if self.is_throttled { MAX_CARRIED } else { BUFFER_SIZE });
+            let mut room =
+                buffer.limit(if self.is_throttled { MAX_CARRIED } else { READ_BUFFER_SIZE });
             if ready!(poll_read_buf(Pin::new(&mut self.reader), cx, &mut room))? == 0 {
                 return Poll::Ready(Ok(None));
             }
@@ -126,7 +151,9 @@ impl Inbox {
             Consumed::Part { used } if input.len() - used < MAX_CARRIED => {
                 self.unread = Bytes::copy_from_slice(&input[used..]);
             }
-            Consumed::Part { used } => self.unread = input.slice(used..),
+            Consumed::Part { used } => {
+                (self.unread, self.pins_buffer) = (input.slice(used..), true);
+            }
         }
     }
 }

@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use smallvec::SmallVec;
 
+use super::budget::Budget;
 use super::frames::Frames;
 use crate::transport::stream::Writer;
 
@@ -25,7 +27,7 @@ pub(super) struct Backlog {
     /// Bytes of the first run that are already written.
     offset: usize,
     len: usize,
-    footprint: usize,
+    memory: usize,
 }
 
 impl Backlog {
@@ -33,29 +35,55 @@ impl Backlog {
         self.len
     }
 
-    pub(super) fn footprint(&self) -> usize {
-        self.footprint
+    /// Memory held, apart from shared payloads.
+    pub(super) fn memory(&self) -> usize {
+        self.memory
     }
 
-    /// If the frames `will_wait`, they are made to hold little more memory than they are charged for.
-    pub(super) fn push(&mut self, frames: Frames, will_wait: bool) {
+    /// All bytes, the written part of the first run included.
+    pub(super) fn slices(&self) -> impl Iterator<Item = &[u8]> {
+        self.runs.iter().flat_map(Frames::slices)
+    }
+
+    /// Frames that will have to wait come with the budget to charge them to.
+    pub(super) fn push(&mut self, mut frames: Frames, waiting: Option<&Arc<Budget>>) {
         self.len += frames.len();
-        self.footprint += frames.footprint();
         match self.runs.back_mut() {
-            Some(last) if last.footprint() + frames.footprint() < JOIN_BELOW => last.absorb(frames),
-            _ if will_wait => self.runs.push_back_mut(frames).compact(),
-            _ => self.runs.push_back(frames),
+            Some(last) if last.footprint() + frames.footprint() < JOIN_BELOW => {
+                waiting.into_iter().for_each(|budget| frames.charge_payloads(budget));
+                self.memory -= last.memory();
+                last.absorb(frames);
+                self.memory += last.memory();
+            }
+            _ => {
+                waiting.into_iter().for_each(|budget| frames.prepare_to_wait(budget));
+                self.memory += frames.memory();
+                self.runs.push_back(frames);
+            }
         }
     }
 
     /// Moves all of `later`, none of which is written yet, onto the end.
-    pub(super) fn append(&mut self, later: Self, will_wait: bool) {
-        later.runs.into_iter().for_each(|frames| self.push(frames, will_wait));
+    pub(super) fn append(&mut self, later: Self) {
+        later.runs.into_iter().for_each(|frames| self.push(frames, None));
     }
 
     /// For runs that were expected to be written at once, and now have to wait.
-    pub(super) fn compact(&mut self) {
-        self.runs.iter_mut().for_each(Frames::compact);
+    pub(super) fn prepare_to_wait(&mut self, budget: &Arc<Budget>) {
+        if let Some(first) = self.runs.front_mut() {
+            self.offset -= first.drop_written_payloads(self.offset);
+        }
+        self.runs.iter_mut().for_each(|frames| frames.prepare_to_wait(budget));
+        self.memory = self.runs.iter().map(Frames::memory).sum();
+    }
+
+    /// Keeps only the rest of a run that is partly written, and so ends where a frame does.
+    pub(super) fn into_started_run(mut self) -> Self {
+        let Some(first) = self.runs.pop_front().filter(|_| self.offset > 0) else {
+            return Self::default();
+        };
+        let (offset, len, memory) = (self.offset, first.len() - self.offset, first.memory());
+        Self { runs: [first].into(), offset, len, memory }
     }
 
     /// Writes until all is out, the writer blocks, or the turn is used up.
@@ -68,7 +96,7 @@ impl Backlog {
         while self.len > stop_at {
             let mut slices = SmallVec::<[IoSlice<'_>; 16]>::new();
             let mut skip = self.offset;
-            for slice in self.runs.iter().flat_map(Frames::slices) {
+            for slice in self.slices() {
                 if skip < slice.len() {
                     slices.push(IoSlice::new(&slice[skip..]));
                 }
@@ -95,7 +123,7 @@ impl Backlog {
         self.offset += written;
         while let Some(done) = self.runs.pop_front_if(|first| first.len() <= self.offset) {
             self.offset -= done.len();
-            self.footprint -= done.footprint();
+            self.memory -= done.memory();
             done.recycle();
         }
         if self.runs.is_empty() {
@@ -109,11 +137,10 @@ mod tests {
     use midge_proto::Buffer;
 
     use super::*;
+    use crate::transport::output::pool;
 
     fn short_run_in_a_large_buffer() -> Frames {
-        let mut large = Frames::pooled();
-        large.put(&[0; 1 << 20]);
-        large.recycle();
+        pool::put(vec![0; 1 << 20]);
         let mut frames = Frames::pooled();
         frames.put(b"PING\r\n");
         assert!(frames.is_sparse());
@@ -122,13 +149,15 @@ mod tests {
 
     #[test]
     fn a_run_that_has_to_wait_gives_up_its_pooled_buffer() {
+        let budget = Budget::new(usize::MAX);
+        pool::charge_to(&budget);
         let (mut known, mut surprised) = (Backlog::default(), Backlog::default());
-        known.push(short_run_in_a_large_buffer(), true);
-        surprised.push(short_run_in_a_large_buffer(), false);
-        surprised.compact();
-        for Backlog { runs, .. } in [known, surprised] {
-            assert!(!runs[0].is_sparse());
-            assert_eq!(runs[0].copied(), b"PING\r\n");
+        known.push(short_run_in_a_large_buffer(), Some(&budget));
+        surprised.push(short_run_in_a_large_buffer(), None);
+        surprised.prepare_to_wait(&budget);
+        for backlog in [known, surprised] {
+            assert!(backlog.memory() < 100);
+            assert_eq!(backlog.slices().collect::<Vec<_>>(), [b"PING\r\n"]);
         }
     }
 }

@@ -1,37 +1,76 @@
-//! `max_total_pending`: the memory that all backlogs and half-received messages may hold together.
+//! `max_total_pending`: the memory that the node may hold for all of its peers together.
 //!
-//! Bytes that go straight out are not charged, unless a payload is large enough to pin its buffer.
+//! Backlogs, input that has not been acted on, unfinished handshakes and the threads' buffer pools
+//! are charged. Bytes that go straight out to a socket are not.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
+use slab::Slab;
 
-use crate::transport::{CloseReason, Outbox};
+/// The buffer pools of all threads may take one part in this many of the limit.
+const POOL_SHARE: usize = 8;
+
+/// A connection that holds charged memory, and can be ended to free it.
+pub(in crate::transport) trait Holder: Send + Sync {
+    fn holding(&self, now: Instant) -> Holding;
+
+    /// Ends the connection. A first call may keep a little, for a last message to the peer.
+    fn evict(self: Arc<Self>);
+}
+
+/// What a [`Holder`] holds. The greatest is evicted first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::transport) struct Holding {
+    pub activity: Activity,
+    pub bytes: usize,
+}
+
+/// Whether a holder's memory is likely to be freed without an eviction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::transport) enum Activity {
+    Moving,
+    Stalled,
+    /// It has been cut already, and holds only its last message.
+    Cut,
+}
+
+/// One holder's entry in the budget.
+#[derive(Debug, Default)]
+pub(in crate::transport) struct Entry {
+    bytes: usize,
+    /// The length of its backlog, while that is being read.
+    draining: usize,
+    /// Its key among the holders, while it has a charge.
+    key: Option<usize>,
+}
 
 pub(crate) struct Budget {
     limit: usize,
     used: AtomicUsize,
+    pooled: AtomicUsize,
+    /// The length of all backlogs that are being read.
+    draining: AtomicUsize,
     peak: AtomicUsize,
-    /// The outboxes with a charge, by slot.
-    holders: Mutex<HashMap<usize, Weak<Outbox>>>,
-    /// Held while cutting, so that two threads do not both cut for one excess.
+    holders: Mutex<Slab<Weak<dyn Holder>>>,
+    /// Held while evicting, so that two threads do not both evict for one excess.
     enforcing: Mutex<()>,
     pacings: AtomicU64,
 }
 
 impl Budget {
     pub(crate) fn new(limit: usize) -> Arc<Self> {
-        let (used, peak, holders, enforcing, pacings) = Default::default();
-        Arc::new(Self { limit, used, peak, holders, enforcing, pacings })
+        let (used, pooled, draining, peak, holders, enforcing, pacings) = Default::default();
+        Arc::new(Self { limit, used, pooled, draining, peak, holders, enforcing, pacings })
     }
 
     pub(crate) fn limit(&self) -> usize {
         self.limit
     }
 
+    /// The bytes held for peers. The pools count towards the limit too, but are not in this.
     pub(crate) fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
@@ -50,55 +89,96 @@ impl Budget {
         self.pacings.fetch_add(1, Relaxed);
     }
 
-    /// Whether publishers should wait for any backlog at all, so that nobody has to be cut.
-    pub(super) fn is_tight(&self) -> bool {
-        self.used() > self.limit() / 2
+    pub(in crate::transport) fn is_half_used(&self) -> bool {
+        self.used() > self.limit / 2
     }
 
-    pub(super) fn recharge(&self, outbox: &Arc<Outbox>, old: usize, new: usize) {
-        self.peak.fetch_max(self.used.fetch_add(new.wrapping_sub(old), Relaxed), Relaxed);
-        if old == 0 {
-            self.holders.lock().insert(outbox.slot(), Arc::downgrade(outbox));
-        } else if new == 0 {
-            self.holders.lock().remove(&outbox.slot());
+    /// Whether publishers should wait for even a short backlog, so that no reader has to be cut.
+    /// Waiting frees only memory that is being read, so stalled readers alone never cause it.
+    pub(super) fn is_tight(&self) -> bool {
+        self.is_half_used() && self.draining.load(Relaxed) > self.limit / 8
+    }
+
+    /// Sets the charge of `holder`, whose entry is `entry`.
+    pub(in crate::transport) fn recharge(
+        &self,
+        holder: &Arc<impl Holder + 'static>,
+        entry: &mut Entry,
+        bytes: usize,
+        draining: usize,
+    ) {
+        if bytes > 0 && entry.key.is_none() {
+            let holder: Weak<_> = Arc::downgrade(holder);
+            entry.key = Some(self.holders.lock().insert(holder));
+        }
+        self.set_entry(entry, bytes, draining);
+    }
+
+    /// Ends the charge of a holder that is being dropped.
+    pub(in crate::transport) fn discharge(&self, entry: &mut Entry) {
+        self.set_entry(entry, 0, 0);
+    }
+
+    fn set_entry(&self, entry: &mut Entry, bytes: usize, draining: usize) {
+        if bytes != entry.bytes {
+            let before = self.used.fetch_add(bytes.wrapping_sub(entry.bytes), Relaxed);
+            self.peak.fetch_max(before, Relaxed);
+        }
+        if draining != entry.draining {
+            self.draining.fetch_add(draining.wrapping_sub(entry.draining), Relaxed);
+        }
+        (entry.bytes, entry.draining) = (bytes, draining);
+        if let Some(key) = entry.key.take_if(|_| bytes == 0) {
+            self.holders.lock().remove(key);
         }
     }
 
-    /// Charges `payload` once, for as long as any outbox holds the result.
-    pub(super) fn share(self: &Arc<Self>, payload: Bytes) -> Bytes {
-        self.used.fetch_add(payload.len(), Relaxed);
-        Bytes::from_owner(Charged { payload, budget: self.clone() })
+    /// Charges memory that belongs to no single holder.
+    pub(super) fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+        self.used.fetch_add(bytes, Relaxed);
+        Charge { budget: self.clone(), bytes }
     }
 
-    /// Cuts the largest holders until the total fits. The caller must hold no outbox's lock.
-    pub(super) fn enforce(&self) {
-        let is_exceeded = || self.used() > self.limit();
+    /// Charges memory that the caller can do without, unless that would use up half the limit.
+    pub(super) fn try_charge(self: &Arc<Self>, bytes: usize) -> Option<Charge> {
+        (self.used().saturating_add(bytes) <= self.limit / 2).then(|| self.charge(bytes))
+    }
+
+    /// Sets `bytes` aside for a thread's buffer pool, if the pools' share allows it.
+    pub(super) fn reserve_for_pool(&self, bytes: usize) -> bool {
+        let grow = |pooled| Some(pooled + bytes).filter(|&sum| sum <= self.limit / POOL_SHARE);
+        self.pooled.try_update(Relaxed, Relaxed, grow).is_ok()
+    }
+
+    pub(super) fn release_from_pool(&self, bytes: usize) {
+        self.pooled.fetch_sub(bytes, Relaxed);
+    }
+
+    /// Evicts holders until the total fits: stalled ones before others, and among those the
+    /// largest first. The caller must hold no holder's lock.
+    pub(in crate::transport) fn enforce(&self) {
+        let is_exceeded = || self.used() + self.pooled.load(Relaxed) > self.limit;
         let Some(_alone) = is_exceeded().then(|| self.enforcing.try_lock()).flatten() else {
             return;
         };
-        let mut holders: Vec<_> = self.holders.lock().values().filter_map(Weak::upgrade).collect();
-        holders.sort_by_cached_key(|outbox| outbox.held());
-        while is_exceeded()
-            && let Some(largest) = holders.pop()
-        {
-            largest.cut(CloseReason::MemoryBudget);
-        }
+        let now = Instant::now();
+        let mut holders: Vec<_> =
+            self.holders.lock().iter().filter_map(|(_, holder)| holder.upgrade()).collect();
+        holders.sort_by_cached_key(|holder| holder.holding(now));
+        // Each is evicted a second time if needed, so that its last message costs nobody else.
+        let evictions = holders.into_iter().rev().flat_map(|holder| [holder.clone(), holder]);
+        evictions.take_while(|_| is_exceeded()).for_each(Holder::evict);
     }
 }
 
-struct Charged {
-    payload: Bytes,
+/// Bytes that count towards the limit until this is dropped.
+pub(in crate::transport) struct Charge {
     budget: Arc<Budget>,
+    bytes: usize,
 }
 
-impl AsRef<[u8]> for Charged {
-    fn as_ref(&self) -> &[u8] {
-        &self.payload
-    }
-}
-
-impl Drop for Charged {
+impl Drop for Charge {
     fn drop(&mut self) {
-        self.budget.used.fetch_sub(self.payload.len(), Relaxed);
+        self.budget.used.fetch_sub(self.bytes, Relaxed);
     }
 }

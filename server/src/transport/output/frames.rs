@@ -1,33 +1,17 @@
-//! A run of whole frames on its way to one socket, and the pool that recycles their buffers.
+//! A run of whole frames on its way to one socket.
 
-use std::cell::RefCell;
 use std::mem;
 use std::ops::Range;
+use std::sync::Arc;
 
-use bytes::Bytes;
 use midge_proto::Buffer;
 
-/// What one thread keeps for reuse: enough for the largest batch, so that it faults in no pages.
-const POOL_BYTES: usize = 24 << 20;
-const POOL_BUFFERS: usize = 1024;
+use super::budget::Budget;
+use super::payload::Payload;
+use super::pool;
 
 /// The most room that is initialised ahead of need.
 const MAX_ROOM: usize = 16 << 10;
-
-#[derive(Default)]
-struct Pool {
-    buffers: Vec<Vec<u8>>,
-    bytes: usize,
-}
-
-thread_local! {
-    static POOL: RefCell<Pool> = RefCell::default();
-}
-
-/// Frees the buffers that this thread keeps for reuse, and returns their size.
-pub(in crate::transport) fn release_pool() -> usize {
-    POOL.take().bytes
-}
 
 /// Copied bytes, with shared payloads spliced in between them.
 #[derive(Default)]
@@ -37,26 +21,17 @@ pub(crate) struct Frames {
     buffer: Vec<u8>,
     filled: usize,
     /// Each payload goes before the copied byte at its offset.
-    spliced: Vec<(usize, Bytes)>,
+    spliced: Vec<(usize, Payload)>,
     spliced_len: usize,
 }
 
 impl Frames {
     pub(super) fn pooled() -> Self {
-        let buffer = POOL.with_borrow_mut(|pool| {
-            pool.buffers.pop().inspect(|buffer| pool.bytes -= buffer.capacity())
-        });
-        Self { buffer: buffer.unwrap_or_default(), ..Self::default() }
+        Self { buffer: pool::take().unwrap_or_default(), ..Self::default() }
     }
 
     pub(super) fn recycle(self) {
-        POOL.with_borrow_mut(|pool| {
-            let bytes = pool.bytes + self.buffer.capacity();
-            if bytes <= POOL_BYTES && pool.buffers.len() < POOL_BUFFERS {
-                pool.bytes = bytes;
-                pool.buffers.push(self.buffer);
-            }
-        });
+        pool::put(self.buffer);
     }
 
     /// Bytes on the wire.
@@ -64,9 +39,14 @@ impl Frames {
         self.filled + self.spliced_len
     }
 
-    /// Memory held, apart from shared payloads, which account for themselves.
+    /// Memory in use, apart from shared payloads, which are charged by themselves.
     pub(super) fn footprint(&self) -> usize {
-        self.filled + self.spliced.len() * size_of::<(usize, Bytes)>()
+        self.filled + size_of_val(&self.spliced[..])
+    }
+
+    /// The footprint, and the unused room beside it.
+    pub(super) fn memory(&self) -> usize {
+        self.buffer.capacity() + self.spliced.capacity() * size_of::<(usize, Payload)>()
     }
 
     /// Whether most of the buffer is unused, as a pooled one may be.
@@ -74,12 +54,31 @@ impl Frames {
         self.filled < self.buffer.capacity() / 2
     }
 
-    /// If it is sparse, moves to a buffer of its own size and recycles the other.
-    pub(super) fn compact(&mut self) {
+    /// Lets go of what a backlog should not keep: a pooled buffer that is mostly unused, and the
+    /// read buffers that its payloads lie in.
+    pub(super) fn prepare_to_wait(&mut self, budget: &Arc<Budget>) {
+        self.charge_payloads(budget);
         if self.is_sparse() {
             let sparse = mem::take(self);
             self.absorb(sparse);
         }
+    }
+
+    pub(super) fn charge_payloads(&mut self, budget: &Arc<Budget>) {
+        self.spliced.iter_mut().for_each(|(_, payload)| payload.charge(budget));
+    }
+
+    /// Drops the payloads that lie within the first `written` bytes, and returns their length.
+    pub(super) fn drop_written_payloads(&mut self, written: usize) -> usize {
+        let (mut dropped, mut seen) = (0, 0);
+        self.spliced.retain(|(offset, payload)| {
+            seen += payload.bytes().len();
+            let is_written = offset + seen <= written;
+            dropped = if is_written { seen } else { dropped };
+            !is_written
+        });
+        self.spliced_len -= dropped;
+        dropped
     }
 
     pub(super) fn copied(&self) -> &[u8] {
@@ -118,8 +117,9 @@ impl Frames {
         }
     }
 
-    pub(super) fn splice(&mut self, payload: Bytes) {
-        self.spliced_len += payload.len();
+    pub(super) fn splice(&mut self, payload: bytes::Bytes) {
+        let payload = Payload::Charged(payload);
+        self.spliced_len += payload.bytes().len();
         self.spliced.push((self.filled, payload));
     }
 
@@ -140,7 +140,7 @@ impl Frames {
         let mut start = 0;
         let tail_start = self.spliced.last().map_or(0, |&(offset, _)| offset);
         let pairs = self.spliced.iter().flat_map(move |(offset, payload)| {
-            [&self.copied()[mem::replace(&mut start, *offset)..*offset], &payload[..]]
+            [&self.copied()[mem::replace(&mut start, *offset)..*offset], payload.bytes()]
         });
         pairs.chain([&self.copied()[tail_start..]])
     }
@@ -206,7 +206,7 @@ mod tests {
     fn frames(before: &[u8], shared: &'static [u8], after: &[u8]) -> Frames {
         let mut frames = Frames::pooled();
         frames.put(before);
-        frames.splice(Bytes::from_static(shared));
+        frames.splice(bytes::Bytes::from_static(shared));
         frames.put(after);
         frames
     }
@@ -229,5 +229,17 @@ mod tests {
         joined.absorb(frames(b"d", b"EE", b"f"));
         assert_eq!(joined.slices().collect::<Vec<_>>().concat(), b"aBBcdEEf");
         assert_eq!(joined.len(), 8);
+    }
+
+    #[test]
+    fn dropping_written_payloads_leaves_the_unwritten_bytes_as_they_were() {
+        for written in 0..8 {
+            let mut joined = frames(b"a", b"BB", b"c");
+            joined.absorb(frames(b"d", b"EE", b"f"));
+            let dropped = joined.drop_written_payloads(written);
+            assert_eq!(dropped, [0, 0, 0, 2, 2, 2, 2, 4][written]);
+            let left = joined.slices().collect::<Vec<_>>().concat();
+            assert_eq!(left[written - dropped..], b"aBBcdEEf"[written..]);
+        }
     }
 }

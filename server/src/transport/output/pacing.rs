@@ -14,6 +14,19 @@ const GRACE: Duration = Duration::from_millis(150);
 /// The most patience that can be saved up, and so the longest that a dead reader is waited for.
 const MAX_SAVED: Duration = Duration::from_millis(500);
 
+/// How well a receiver is keeping up, from best to worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Condition {
+    /// Its socket takes what is offered.
+    Clear,
+    /// Its socket is full, but it is reading at a useful rate.
+    Behind,
+    /// Its socket is full, and it reads too little to be waited for.
+    Stalled,
+    /// It takes no more frames.
+    Closed,
+}
+
 /// Whether a sender slows down for its receivers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pace {
@@ -75,6 +88,12 @@ impl Progress {
     /// When the receiver is cut, unless it takes more.
     pub(super) fn deadline(&self, limits: OutputLimits) -> Instant {
         self.last_write + limits.write_deadline
+    }
+
+    /// The next time at which the receiver's standing changes, unless it takes more.
+    pub(super) fn next_check(&self, now: Instant, limits: OutputLimits) -> Instant {
+        let deadline = self.deadline(limits);
+        self.draining_until(now).map_or(deadline, |until| until.min(deadline))
     }
 }
 

@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::memory::return_free_memory;
-use crate::transport::output::frames;
+use crate::transport::output::pool;
 
 const IDLE: Duration = Duration::from_secs(1);
 
@@ -39,7 +39,7 @@ pub(super) async fn run() {
         while HAS_HAD_INPUT.take() {
             tokio::time::sleep(IDLE).await;
         }
-        if frames::release_pool() > WORTH_RETURNING {
+        if pool::release() > WORTH_RETURNING {
             return_free_memory();
         }
     }
