@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use midge_proto::{Connect, Control, Encode, Info, Limits, Parser, Server, ServerOp, Side};
+use midge_tls::Connector;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
-use tokio_rustls::TlsConnector;
 
 use super::{ConnectError, Credentials, ServerUrl, TlsOptions, tls, trace, websocket};
 use crate::terminal::Inert;
@@ -65,7 +65,7 @@ impl Default for ConnectOptions {
 #[derive(Clone, Default)]
 pub struct Dialer {
     options: Arc<ConnectOptions>,
-    connector: Arc<OnceCell<TlsConnector>>,
+    connector: Arc<OnceCell<Connector>>,
 }
 
 impl Dialer {
@@ -134,14 +134,19 @@ impl Dialer {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         match tls_name {
-            Some(name) => self.secure(Box::new(socket), name).await,
+            Some(name) => self.secure(Box::new(socket), address, name).await,
             None => Ok(Box::new(socket)),
         }
     }
 
-    async fn secure(&self, stream: Stream, name: &str) -> Result<Stream, ConnectError> {
+    async fn secure(
+        &self,
+        stream: Stream,
+        address: &str,
+        name: &str,
+    ) -> Result<Stream, ConnectError> {
         let load = async || self.options.tls.connector();
-        tls::handshake(self.connector.get_or_try_init(load).await?, name, stream).await
+        tls::handshake(self.connector.get_or_try_init(load).await?, address, name, stream).await
     }
 
     async fn upgrade(&self, link: Link, url: &ServerUrl) -> Result<Link, ConnectError> {
@@ -152,7 +157,7 @@ impl Dialer {
             return Err(ConnectError::CertificateRequired);
         }
         // Plain text behind the INFO is dropped, or it would pass for something sent under TLS.
-        let stream = self.secure(stream, &url.tls_name).await?;
+        let stream = self.secure(stream, &url.address, &url.tls_name).await?;
         Ok(Link { stream, info, leftover: BytesMut::new() })
     }
 

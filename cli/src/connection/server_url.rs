@@ -39,7 +39,7 @@ pub struct ServerUrl {
     pub(super) websocket_path: Option<String>,
     /// `host:port`, with an IPv6 address in brackets.
     pub(super) address: String,
-    /// The name that the server's certificate must bear.
+    /// The name that the server's certificate may bear in place of the host of `address`.
     pub(super) tls_name: String,
     pub(super) credentials: Option<Credentials>,
 }
@@ -58,7 +58,7 @@ impl ServerUrl {
     /// The URL of a node that this one announced as `host:port`: same scheme, same credentials.
     pub fn sibling(&self, address: &str) -> Result<Self, UrlError> {
         let announced: Self = address.parse()?;
-        // Nodes announce IP addresses, while their certificates bear the name that users dial.
+        // Nodes announce IP addresses, while their certificates may bear only the name that users dial.
         let is_ip = announced.tls_name.parse::<std::net::IpAddr>().is_ok();
         let tls_name = if is_ip { self.tls_name.clone() } else { announced.tls_name };
         Ok(Self { address: announced.address, tls_name, ..self.clone() })

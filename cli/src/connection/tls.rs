@@ -4,11 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use midge_tls::{Connector, Refusal, TrustStore, Verifier, pem};
+use rustls::ClientConfig;
+use rustls::pki_types::CertificateDer;
+use rustls::sign::CertifiedKey;
 use tokio::io::BufReader;
-use tokio_rustls::TlsConnector;
 
 use super::{ConnectError, Stream};
 
@@ -32,54 +32,52 @@ impl TlsOptions {
     }
 
     /// Reads the certificates, which is slow enough to be put off until TLS is certain.
-    pub(super) fn connector(&self) -> Result<TlsConnector, ConnectError> {
+    pub(super) fn connector(&self) -> Result<Connector, ConnectError> {
+        let trusted = match &self.ca_file {
+            Some(path) => TrustStore::new(&read_certificates(path)?),
+            None => TrustStore::system(),
+        };
+        let identity = self.identity.as_ref().map(|(chain, key)| read_identity(chain, key));
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .expect("the default provider supports the default versions")
-            .with_root_certificates(self.roots()?);
-        let config = match &self.identity {
-            None => builder.with_no_client_auth(),
-            Some((chain, key)) => builder
-                .with_client_auth_cert(read_certificates(chain)?, read_key(key)?)
-                .map_err(|error| ConnectError::file(key, error))?,
-        };
-        Ok(Arc::new(config).into())
+            .expect("the default provider supports the default versions");
+        Ok(Connector::new(builder, Verifier::new(trusted.into()), identity.transpose()?))
     }
+}
 
-    fn roots(&self) -> Result<RootCertStore, ConnectError> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &self.ca_file {
-            Some(path) => read_certificates(path)?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        Ok(roots)
-    }
+fn read(path: &Path) -> Result<Vec<u8>, ConnectError> {
+    std::fs::read(path).map_err(|error| ConnectError::file(path, error))
 }
 
 fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, ConnectError> {
-    let chain: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .map_err(|error| ConnectError::file(path, error))?;
-    if chain.is_empty() {
-        return Err(ConnectError::file(path, "it holds no PEM certificate"));
-    }
-    Ok(chain)
+    pem::certificates(&read(path)?)
+        .ok_or_else(|| ConnectError::file(path, "it holds no PEM certificate, or a damaged one"))
 }
 
-fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, ConnectError> {
-    let pem = std::fs::read(path).map_err(|error| ConnectError::file(path, error))?;
-    // The parser's own errors quote the file.
-    PrivateKeyDer::from_pem_slice(&pem)
-        .map_err(|_| ConnectError::file(path, "it holds no PEM private key"))
+fn read_identity(chain_file: &Path, key_file: &Path) -> Result<Arc<CertifiedKey>, ConnectError> {
+    let chain = read_certificates(chain_file)?;
+    let key = pem::private_key(&read(key_file)?).ok_or_else(|| {
+        ConnectError::file(key_file, "it holds no PEM private key that is not encrypted")
+    })?;
+    let identity = midge_tls::certified_key(&chain, &key);
+    identity.map(Arc::new).map_err(|error| ConnectError::file(key_file, error))
 }
 
+/// The server's certificate must be for `name`, or for the host of the dialled `address`.
 pub(super) async fn handshake(
-    connector: &TlsConnector,
+    connector: &Connector,
+    address: &str,
     name: &str,
     stream: Stream,
 ) -> Result<Stream, ConnectError> {
-    let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
     let stream = BufReader::with_capacity(READ_BUFFER, stream);
-    Ok(Box::new(connector.connect(name, stream).await.map_err(ConnectError::Tls)?))
+    match connector.connect(name, &[host.to_owned()], stream).await {
+        Ok(stream) => Ok(Box::new(stream)),
+        Err(error) => {
+            let refusal = Refusal::behind(&error).cloned();
+            Err(ConnectError::Tls(refusal.map_or(error, io::Error::other)))
+        }
+    }
 }

@@ -6,6 +6,9 @@ use data_encoding::HEXLOWER_PERMISSIVE;
 const ESSENTIAL: [&str; 9] =
     ["C", "CN", "L", "O", "OU", "POSTALCODE", "SERIALNUMBER", "ST", "STREET"];
 
+/// The attributes of which nats-server keeps only the certificate's last, the most specific.
+const SINGLE_VALUED: [&str; 2] = ["CN", "SERIALNUMBER"];
+
 /// An RFC 4514 name, as attributes and their values.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct DistinguishedName(Vec<(String, String)>);
@@ -35,18 +38,24 @@ impl DistinguishedName {
         parts.collect::<Option<_>>().map(Self)
     }
 
+    /// How well this name fits a certificate's subject, which is in RFC 4514's order.
     pub fn fit(&self, subject: &[(String, String)]) -> Option<Fit> {
-        let is_essential = |part: &&(String, String)| ESSENTIAL.contains(&part.0.as_str());
         if self.0 == subject {
-            Some(Fit::Exact)
+            return Some(Fit::Exact);
         } else if self.has_exactly(subject.iter()) {
-            Some(Fit::Reordered)
-        } else if self
-            .has_exactly(subject.iter().filter(|part| is_essential(part) || part.0 == "DC"))
-        {
+            return Some(Fit::Reordered);
+        }
+        let has_essentials = |with_domain: bool| {
+            let is_needed = |(attribute, _): &&(String, String)| {
+                ESSENTIAL.contains(&attribute.as_str()) || (with_domain && attribute == "DC")
+            };
+            self.has_exactly(subject.iter().filter(is_needed))
+                || self.has_exactly(without_repeats(subject).filter(is_needed))
+        };
+        if has_essentials(true) {
             Some(Fit::EssentialsAndDomain)
         } else {
-            self.has_exactly(subject.iter().filter(is_essential)).then_some(Fit::Essentials)
+            has_essentials(false).then_some(Fit::Essentials)
         }
     }
 
@@ -56,6 +65,16 @@ impl DistinguishedName {
         theirs.sort();
         ours == theirs
     }
+}
+
+/// The subject with one of each single-valued attribute. RFC 4514 lists the last one first.
+fn without_repeats(subject: &[(String, String)]) -> impl Iterator<Item = &(String, String)> {
+    let is_repeat = |index: usize, attribute: &str| {
+        SINGLE_VALUED.contains(&attribute)
+            && subject[..index].iter().any(|part| part.0 == attribute)
+    };
+    let kept = subject.iter().enumerate().filter(move |(index, part)| !is_repeat(*index, &part.0));
+    kept.map(|(_, part)| part)
 }
 
 /// Resolves `\,` and `\2C`, and drops trailing spaces that are not escaped.
@@ -103,6 +122,19 @@ mod tests {
         assert_eq!(fit("CN=carol,DC=test,DC=example", &subject), Some(Fit::EssentialsAndDomain));
         assert_eq!(fit("CN=carol", &subject), Some(Fit::Essentials));
         assert_eq!(fit("CN=carol,DC=other,DC=test", &subject), None);
+    }
+
+    #[test]
+    fn of_several_common_names_the_most_specific_stands_for_all() {
+        let subject =
+            [("CN", "Kim Roe"), ("CN", "Users"), ("OU", "Lab"), ("OU", "Staff"), ("DC", "org")];
+        assert_eq!(
+            fit("CN=Kim Roe,OU=Staff+OU=Lab,DC=org", &subject),
+            Some(Fit::EssentialsAndDomain)
+        );
+        assert_eq!(fit("CN=Kim Roe,CN=Users,OU=Lab,OU=Staff", &subject), Some(Fit::Essentials));
+        assert_eq!(fit("CN=Users,OU=Lab,OU=Staff,DC=org", &subject), None);
+        assert_eq!(fit("CN=Kim Roe,OU=Lab,DC=org", &subject), None);
     }
 
     #[test]

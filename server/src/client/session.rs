@@ -52,7 +52,7 @@ pub(crate) fn serve(
     run(hub, address, is_websocket, move |hub, settings, greeting| async move {
         let endpoint = &settings.port(is_websocket).endpoint;
         let established = endpoint.establish(socket, &greeting, &hub.offload).await;
-        established.inspect_err(|error| warn!("{address} - {error}")).ok()
+        established.inspect_err(|error| endpoint.failures.record(address, error)).ok()
     })
 }
 

@@ -113,9 +113,7 @@ impl Driver {
                 Err(error) if dial.is_some() => {
                     driver.complain(format_args!("No route to {address}: {error}"));
                 }
-                Err(error) => {
-                    driver.complain(format_args!("Refused a route from {}: {error}", address.ip()));
-                }
+                Err(error) => driver.mesh.failed_handshakes.record(address, &error),
             }
         });
     }
@@ -131,7 +129,8 @@ impl Driver {
             (None, _) => Ok(Established::plain(socket)),
             (Some(tls), None) => tls.accept(socket, &self.offload).await,
             (Some(tls), Some(dial)) => {
-                tls.connect(socket, settings.certificate_host(dial), &self.offload).await
+                let aliases = settings.certificate_aliases(dial);
+                tls.connect(socket, &dial.endpoint.host, aliases, &self.offload).await
             }
         }
     }

@@ -13,7 +13,6 @@ use midge_proto::Control;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
-use super::complaints::Complaints;
 use super::link::Link;
 use super::membership::{Action, ClusterName, Dial, Event, LinkId, Membership};
 use super::peer::{ClientUrls, ServerId};
@@ -22,6 +21,8 @@ use super::view::{RouteTotals, RouteView};
 use crate::auth::Permissions;
 use crate::broker::Broker;
 use crate::config::Address;
+use crate::logging::Throttle;
+use crate::transport::FailureLog;
 use crate::transport::{CloseReason, Outbox};
 
 /// Work that needs I/O.
@@ -48,7 +49,8 @@ pub struct Outlook {
 
 pub struct Mesh {
     pub broker: Arc<Broker>,
-    pub complaints: Complaints,
+    pub complaints: Throttle,
+    pub failed_handshakes: FailureLog,
     pub outlook: watch::Sender<Outlook>,
     pub peers: watch::Sender<Vec<ServerId>>,
     /// Read freely; replaced only under the lock of `state`.
@@ -91,7 +93,8 @@ impl Mesh {
         let settings = Arc::new(settings);
         let mesh = Arc::new(Self {
             broker,
-            complaints: Complaints::default(),
+            complaints: Throttle::default(),
+            failed_handshakes: FailureLog::default(),
             outlook: watch::Sender::new(outlook),
             peers: watch::Sender::default(),
             profile: ArcSwap::from_pointee(Profile {

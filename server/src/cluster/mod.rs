@@ -10,7 +10,6 @@
 //! The others reach a socket only through a link's outbox, which never blocks. So the simulation
 //! runs them as they are.
 
-mod complaints;
 mod dialect;
 mod driver;
 mod handshake;

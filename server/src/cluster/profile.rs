@@ -77,20 +77,17 @@ impl Settings {
         self.cluster.dialect != config::Dialect::Gnatsd
     }
 
-    /// The host that a dialled peer's certificate must be for. Gossip mostly gives bare addresses,
-    /// so like nats-server we then expect the first host name among the configured routes.
-    pub(super) fn certificate_host<'a>(&'a self, dial: &'a Dial) -> &'a str {
-        let is_name = |host: &&str| host.parse::<std::net::IpAddr>().is_err();
-        let dialled = dial.endpoint.host.as_str();
-        if dial.source == Source::Configured || is_name(&dialled) {
-            return dialled;
+    /// The names that a dialled peer's certificate may have in place of the dialled host.
+    ///
+    /// Gossip mostly gives bare addresses. A peer with a certificate of its own may list that
+    /// address, while nodes that share one have the names of the configured routes in it.
+    pub(super) fn certificate_aliases(&self, dial: &Dial) -> Vec<String> {
+        let is_name = |host: &&String| host.parse::<std::net::IpAddr>().is_err();
+        if dial.source == Source::Configured || is_name(&&dial.endpoint.host) {
+            return Vec::new();
         }
-        self.cluster
-            .routes
-            .iter()
-            .map(|route| route.address.host.as_str())
-            .find(is_name)
-            .unwrap_or(dialled)
+        let hosts = self.cluster.routes.iter().map(|route| &route.address.host);
+        hosts.filter(is_name).cloned().collect()
     }
 
     /// A configured route presents the credentials in its URL, and any other the cluster's own.

@@ -4,6 +4,7 @@
 //! `keys` reads it through one table for each kind of block, and `validate` checks the whole.
 
 mod error;
+mod expiry;
 mod flags;
 mod keys;
 mod mapping;

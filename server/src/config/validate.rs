@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use axum::http::{HeaderName, HeaderValue};
-use rustls::RootCertStore;
 
 use super::options::MAX_WORKERS;
 use super::{
@@ -253,8 +252,7 @@ impl Tls {
             return Err(ConfigError::new("TLS needs a certificate and its key"));
         }
         self.identities.iter().try_for_each(Identity::validate)?;
-        let (usable, _) = RootCertStore::empty().add_parsable_certificates(self.ca.iter().cloned());
-        if usable == 0 && !self.ca.is_empty() {
+        if !self.ca.is_empty() && !self.ca.iter().any(midge_tls::is_valid_der) {
             return Err(ConfigError::new("`ca_file` holds no usable certificate"));
         }
         Ok(())
@@ -263,14 +261,6 @@ impl Tls {
 
 impl Identity {
     pub(super) fn validate(&self) -> Result<()> {
-        match self.certified_key() {
-            Ok(_) => Ok(()),
-            Err(rustls::Error::InconsistentKeys(_)) => {
-                Err(ConfigError::new("the key does not belong to the certificate"))
-            }
-            Err(error) => {
-                Err(ConfigError::new(format!("the certificate or its key cannot be used: {error}")))
-            }
-        }
+        self.certified_key().map(drop).map_err(|error| ConfigError::new(error.to_string()))
     }
 }

@@ -6,6 +6,7 @@
 mod file;
 mod line;
 mod syslog;
+mod throttle;
 mod writer;
 
 use std::fmt::{self, Write as _};
@@ -24,6 +25,7 @@ use tracing::{Event, Level, Metadata, Subscriber};
 
 use crate::config::Logging;
 use line::{Line, Severity};
+pub(crate) use throttle::Throttle;
 use writer::{Job, Output, Writer};
 
 const MAX_QUEUED_BYTES: usize = 4 << 20;

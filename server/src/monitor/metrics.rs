@@ -20,6 +20,7 @@ use crate::transport::{CloseReason, Traffic};
 pub(super) fn render(node: &Observer) -> Reply {
     let (load, mut scrape) = (node.load(), Scrape::default());
     describe_node(&mut scrape, node, &load);
+    describe_certificates(&mut scrape, node);
     describe_traffic(&mut scrape, &load);
     describe_trouble(&mut scrape, node, &load);
     describe_routes(&mut scrape, node, &load.routes);
@@ -61,6 +62,18 @@ fn describe_node(scrape: &mut Scrape, node: &Observer, load: &Load) {
     scrape
         .gauge("midge_subscriptions", "Subscriptions of clients, of peers and of the node itself.")
         .is(load.subscriptions as f64);
+}
+
+fn describe_certificates(scrape: &mut Scrape, node: &Observer) {
+    let expiry = scrape.gauge(
+        "midge_tls_certificate_expiry_time_seconds",
+        "When the listener's certificate expires, in Unix time.",
+    );
+    for (listener, tls) in node.options().tls_blocks() {
+        if let Some(end) = tls.not_after() {
+            expiry.labelled(&[("listener", listener)], end.as_second() as f64);
+        }
+    }
 }
 
 fn describe_traffic(scrape: &mut Scrape, load: &Load) {

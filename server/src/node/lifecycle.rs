@@ -62,6 +62,7 @@ impl Core {
         let load = self.load.lock().await;
         let options = Arc::new(load.as_ref().ok_or(ReloadError::NoSource)?()?);
         options.validate()?;
+        options.check_expiry()?;
         self.options.borrow().check_reload(&options)?;
         let settings = Settings::new(options.clone())?;
         let route_settings = peering::settings(&options, &self.hub, self.addresses)?;

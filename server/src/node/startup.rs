@@ -52,6 +52,7 @@ fn prepare(options: &Arc<Options>) -> Result<(Settings, Security), StartError> {
 
 pub(super) fn check(options: &Options) -> Result<(), StartError> {
     prepare(&Arc::new(options.clone()))?;
+    options.check_expiry()?;
     // A start builds this later, along with what needs the bound route port.
     options.cluster.as_ref().map(RouteTls::new).transpose()?;
     Ok(())
@@ -60,6 +61,9 @@ pub(super) fn check(options: &Options) -> Result<(), StartError> {
 pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, StartError> {
     let options = Arc::new(options);
     let (settings, security) = prepare(&options)?;
+    if let Err(expired) = options.check_expiry() {
+        tracing::error!("Peers will refuse this node: {expired}");
+    }
 
     let stopped = CancellationToken::new();
     let stop_on_failure = stopped.clone().drop_guard();

@@ -81,6 +81,8 @@ struct Limits {
     write_deadline: u128,
     auth_timeout: f64,
     tls_timeout: f64,
+    #[serde(skip_serializing_if = "is_default")]
+    tls_cert_not_after: Option<Timestamp>,
 }
 
 #[derive(Serialize)]
@@ -147,6 +149,8 @@ struct ClusterBlock {
     tls_verify: bool,
     #[serde(skip_serializing_if = "is_default")]
     urls: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    tls_cert_not_after: Option<Timestamp>,
     pool_size: u8,
 }
 
@@ -158,6 +162,8 @@ struct WebSocketBlock {
     advertise: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     no_tls: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    tls_cert_not_after: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     no_auth_user: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -232,6 +238,7 @@ impl Observer {
             write_deadline: options.write_deadline.as_nanos(),
             auth_timeout: options.authorization.timeout.as_secs_f64(),
             tls_timeout: tls_timeout(options.tls.as_ref()).as_secs_f64(),
+            tls_cert_not_after: options.tls.as_ref().and_then(Tls::not_after),
         }
     }
 
@@ -278,6 +285,7 @@ impl Observer {
             tls_required: cluster.tls.is_some(),
             tls_verify: cluster.tls.is_some(),
             urls: cluster.routes.iter().map(|route| route.address.to_string()).collect(),
+            tls_cert_not_after: cluster.tls.as_ref().and_then(Tls::not_after),
             pool_size: 1,
         }
     }
@@ -288,6 +296,7 @@ impl Observer {
             port: self.hub.node.websocket_port,
             advertise: websocket.advertise.as_ref().map(ToString::to_string),
             no_tls: websocket.tls.is_none(),
+            tls_cert_not_after: websocket.tls.as_ref().and_then(Tls::not_after),
             no_auth_user: websocket.no_auth_user.clone(),
             same_origin: websocket.same_origin,
             allowed_origins: websocket.allowed_origins.clone(),

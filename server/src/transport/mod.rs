@@ -18,6 +18,7 @@ pub(crate) use connections::inbox::Consumed;
 pub(crate) use handshakes::endpoint::Endpoint;
 use handshakes::established;
 pub(crate) use handshakes::established::{Established, HandshakeError};
+pub(crate) use handshakes::failure_log::FailureLog;
 pub(crate) use handshakes::listener::{Listener, tune};
 pub(crate) use output::budget::Budget;
 pub(crate) use output::flush::Unflushed;

@@ -24,13 +24,13 @@ fn text(bytes: &[u8]) -> &str {
 }
 
 /// A server that runs as `nats-server` in a folder of its own. Its stderr is a pipe nobody reads.
-struct Server {
+pub struct Server {
     process: Child,
     folder: TempDir,
 }
 
 impl Server {
-    fn start(config: &str, flags: &[&str], environment: &[(&str, &str)]) -> Self {
+    pub fn start(config: &str, flags: &[&str], environment: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("conf"), config).unwrap();
         let mut command = Command::new(BINARY);
@@ -51,7 +51,7 @@ impl Server {
         self.path(&format!("nats-server_{}.ports", self.process.id()))
     }
 
-    fn ports(&self) -> Value {
+    pub fn ports(&self) -> Value {
         serde_json::from_slice(&fs::read(self.ports_file()).unwrap()).unwrap()
     }
 
@@ -72,7 +72,7 @@ impl Server {
 
     /// The whole of the log file, once it holds `wanted`.
     #[track_caller]
-    fn logged(&self, wanted: &str) -> String {
+    pub fn logged(&self, wanted: &str) -> String {
         eventually(wanted, || {
             fs::read_to_string(self.path("log")).ok().filter(|log| log.contains(wanted))
         })

@@ -44,6 +44,11 @@ impl Authority {
     pub fn new() -> Self {
         let mut params = named("authority", &["127.0.0.1"]);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self::from(params)
+    }
+
+    /// An issuer with a self-signed certificate, which need not allow it to issue.
+    pub fn from(params: CertificateParams) -> Self {
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         Self { issuer, folder: TempDir::new().unwrap() }
     }
@@ -123,6 +128,12 @@ impl<'a> TlsClient<'a> {
 
     /// The handshake runs with the first read or write.
     pub fn wrap(&self, socket: TcpStream) -> TlsSocket {
+        let session = ClientConnection::new(self.config(), self.host.try_into().unwrap());
+        StreamOwned::new(session.unwrap(), socket)
+    }
+
+    /// Connections that share the result resume each other's sessions.
+    pub fn config(&self) -> Arc<ClientConfig> {
         let mut roots = RootCertStore::empty();
         roots.add(self.authority.issuer.der().clone()).unwrap();
         let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
@@ -139,10 +150,7 @@ impl<'a> TlsClient<'a> {
                 builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
             }
         };
-        StreamOwned::new(
-            ClientConnection::new(config.into(), self.host.try_into().unwrap()).unwrap(),
-            socket,
-        )
+        config.into()
     }
 }
 

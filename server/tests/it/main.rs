@@ -4,6 +4,7 @@ mod accounts;
 mod auth;
 mod backpressure;
 mod binary;
+mod certificate_checks;
 mod certificates;
 mod client;
 mod cluster;

@@ -36,7 +36,7 @@ fn fetch(node: &Node, path: &str) -> Response {
     request(dial(node.addresses().monitor.unwrap()), path).unwrap()
 }
 
-fn get_text(node: &Node, path: &str) -> String {
+pub fn get_text(node: &Node, path: &str) -> String {
     let Response { status, body, .. } = fetch(node, path);
     assert_eq!(status, 200, "{path}: {body}");
     body

@@ -225,7 +225,7 @@ fn each_name_is_served_with_its_own_certificate() {
 }
 
 /// A node with a route listener, which dials `host` at the route port of `seed`.
-fn member(tls: &str, seed: Option<(&str, &Node)>) -> Node {
+pub fn member(tls: &str, seed: Option<(&str, &Node)>) -> Node {
     let route = seed.map(|(host, seed)| {
         format!("'nats://{host}:{}'", seed.addresses().cluster.unwrap().port())
     });
@@ -236,11 +236,11 @@ fn member(tls: &str, seed: Option<(&str, &Node)>) -> Node {
 }
 
 /// Whether the route port greets this client.
-fn greets(node: &Node, client: &TlsClient<'_>) -> bool {
+pub fn greets(node: &Node, client: &TlsClient<'_>) -> bool {
     client.wrap(dial(node.addresses().cluster.unwrap())).read_exact(&mut [0; 4]).is_ok()
 }
 
-fn await_route(from: &Node, to: &Node) {
+pub fn await_route(from: &Node, to: &Node) {
     let (mut publisher, mut subscriber) = (Wire::connect(from), Wire::subscribe(to, "a 1"));
     eventually("a message crosses the route", || {
         publisher.exchange("PUB a 0\r\n\r\n");

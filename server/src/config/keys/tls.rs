@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rustls::NamedGroup;
 use rustls::crypto::aws_lc_rs::{ALL_CIPHER_SUITES, ALL_KX_GROUPS};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::table::{Table, keys};
@@ -29,14 +29,14 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// A list of `{cert_file, key_file}`, chosen among by the name that the peer asks for.
     "certs certificates"
         => draft.tls.identities = value.each(|pair| pair.read(PAIR_KEYS)?.identity(pair))?;
-    /// The PEM file of the authorities that peers' certificates must chain to.
+    /// The PEM file of the authorities that peers' certificates must chain to. Any other certificate in it admits only itself.
     "ca_file".default("the system's") => draft.tls.ca = match value.string()? {
-        Some(_) => certificates(value)?,
+        Some(_) => trusted_certificates(value)?,
         None => Vec::new(),
     };
-    /// Clients must show a certificate. Routes always must.
-    "verify".default("false") => draft.tls.verify = value.boolean()?;
-    /// The same, and the certificate picks the user.
+    /// Clients must show a certificate. With `optional` they may, and it must be valid. Routes always must.
+    "verify".default("false") => (draft.tls.verify, draft.tls.verify_optional) = verify(value)?;
+    /// Clients must show a certificate, and it picks the user.
     "verify_and_map".default("false") => draft.tls.verify_and_map = value.boolean()?;
     /// Routes: an accepted peer's certificate must name a host in `routes`.
     "verify_cert_and_check_known_urls".default("false")
@@ -92,6 +92,12 @@ pub(super) fn read(value: &Value) -> Result<Option<Tls>> {
     }
     let mut tls = draft.tls;
     tls.verify |= tls.verify_and_map || tls.check_known_urls;
+    if tls.verify && tls.verify_optional {
+        return Err(value.span.error(
+            "`verify: optional` contradicts `verify_and_map` and `verify_cert_and_check_known_urls`, \
+             which need a certificate",
+        ));
+    }
     // With no suite or curve that TLS 1.2 has, only 1.3 is left.
     if draft.has_no_old_suites || tls.curves == [NamedGroup::X25519MLKEM768] {
         tls.min_version = TlsVersion::V1_3;
@@ -153,14 +159,30 @@ fn read_file(value: &Value) -> Result<Vec<u8>> {
 }
 
 fn certificates(value: &Value) -> Result<Vec<CertificateDer<'static>>> {
-    let found = CertificateDer::pem_slice_iter(&read_file(value)?).collect::<Result<Vec<_>, _>>();
-    let found = found.ok().filter(|found| !found.is_empty());
+    let found = midge_tls::pem::certificates(&read_file(value)?);
     found.ok_or_else(|| value.expected("a file of PEM certificates"))
 }
 
+/// Bundles often keep expired authorities, so only a file without a current one earns a warning.
+fn trusted_certificates(value: &Value) -> Result<Vec<CertificateDer<'static>>> {
+    let found = certificates(value)?;
+    let last = found.iter().filter_map(midge_tls::not_after).max();
+    if let Some(end) = last.filter(|&end| end < Timestamp::now()) {
+        value.span.warn(&format!("`ca_file` admits nobody: its last certificate expired on {end}"));
+    }
+    Ok(found)
+}
+
 fn private_key(value: &Value) -> Result<PrivateKeyDer<'static>> {
-    let key = PrivateKeyDer::from_pem_slice(&read_file(value)?);
-    key.map_err(|_| value.expected("a file with a PEM private key that is not encrypted"))
+    let key = midge_tls::pem::private_key(&read_file(value)?);
+    key.ok_or_else(|| value.expected("a file with a PEM private key that is not encrypted"))
+}
+
+/// Whether a certificate is required, and whether it is optional.
+fn verify(value: &Value) -> Result<(bool, bool)> {
+    (value.boolean().map(|required| (required, false)))
+        .or_else(|_| value.choice(&[("optional", (false, true))]))
+        .map_err(|_| value.expected("`true`, `false` or `optional`"))
 }
 
 fn pin(value: &Value) -> Result<[u8; 32]> {

@@ -3,21 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::crypto::aws_lc_rs::sign::any_supported_type;
+use midge_tls::IdentityError;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
-use rustls::{CertificateError, CipherSuite, InconsistentKeys, NamedGroup};
-use x509_parser::prelude::{FromDer, X509Certificate};
+use rustls::{CipherSuite, NamedGroup};
 
 /// TLS for one listener and, in a cluster, for the routes that it dials.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Tls {
     /// At least one. The first serves unless the name that the peer asks for fits another.
     pub identities: Vec<Identity>,
-    /// The authorities that peers' certificates must chain to; empty means the system's.
+    /// The certificates that peers' must chain to, or be; empty means the system's authorities.
     pub ca: Vec<CertificateDer<'static>>,
     /// Whether whoever connects must show a certificate. Routes always must.
     pub verify: bool,
+    /// Whether clients that need not show a certificate are asked for one, which must be valid.
+    pub verify_optional: bool,
     /// Whether the certificate also picks the user. It implies `verify`.
     pub verify_and_map: bool,
     /// Routes: an accepted peer's certificate must name a host of the configured routes.
@@ -46,6 +47,7 @@ impl Default for Tls {
             identities: Vec::new(),
             ca: Vec::new(),
             verify: false,
+            verify_optional: false,
             verify_and_map: false,
             check_known_urls: false,
             insecure: false,
@@ -77,15 +79,9 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// As `CertifiedKey::from_der`, which cannot read a certificate of X.509 version 1.
-    pub(crate) fn certified_key(&self) -> Result<CertifiedKey, rustls::Error> {
-        let certified = CertifiedKey::new(self.chain.clone(), any_supported_type(&self.key)?);
-        let (_, certificate) = X509Certificate::from_der(certified.end_entity_cert()?)
-            .map_err(|_| CertificateError::BadEncoding)?;
-        if certified.key.public_key().is_some_and(|key| *key != *certificate.public_key().raw) {
-            return Err(InconsistentKeys::KeyMismatch.into());
-        }
-        Ok(certified)
+    /// The pair as rustls signs with it.
+    pub(crate) fn certified_key(&self) -> Result<CertifiedKey, IdentityError> {
+        midge_tls::certified_key(&self.chain, &self.key)
     }
 }
 

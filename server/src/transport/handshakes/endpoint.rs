@@ -11,6 +11,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::established::{Established, HandshakeError};
+use super::failure_log::FailureLog;
 use crate::config::{self, HandshakeFirst, Options};
 use crate::transport::offload::Offload;
 use crate::transport::tls::{self, Acceptor, TlsError};
@@ -20,7 +21,11 @@ use crate::transport::websocket::WebSocketPort;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
 /// How connections to one client-facing port begin.
-pub(crate) struct Endpoint(Kind);
+pub(crate) struct Endpoint {
+    kind: Kind,
+    /// Where the caller of [`Endpoint::establish`] records its errors.
+    pub failures: FailureLog,
+}
 
 enum Kind {
     Plain,
@@ -29,10 +34,14 @@ enum Kind {
 }
 
 impl Endpoint {
+    fn new(kind: Kind) -> Self {
+        Self { kind, failures: FailureLog::default() }
+    }
+
     /// For the client port.
     pub fn client(options: &Options) -> Result<Self, TlsError> {
-        let Some(tls) = &options.tls else { return Ok(Self(Kind::Plain)) };
-        Ok(Self(Kind::Tls(TlsPort {
+        let Some(tls) = &options.tls else { return Ok(Self::new(Kind::Plain)) };
+        Ok(Self::new(Kind::Tls(TlsPort {
             acceptor: Acceptor::for_clients(tls)?,
             handshake_first: tls.handshake_first,
             allows_plain: options.allow_non_tls && tls.handshake_first != HandshakeFirst::Always,
@@ -41,7 +50,8 @@ impl Endpoint {
 
     /// For the WebSocket port.
     pub fn websocket(options: &Options, websocket: &config::WebSocket) -> Result<Self, TlsError> {
-        WebSocketPort::new(options, websocket).map(|port| Self(Kind::WebSocket(Box::new(port))))
+        WebSocketPort::new(options, websocket)
+            .map(|port| Self::new(Kind::WebSocket(Box::new(port))))
     }
 
     /// INFO's `tls_required`.
@@ -51,7 +61,7 @@ impl Endpoint {
 
     /// INFO's `tls_available`: TLS is offered, but optional.
     pub fn tls_available(&self) -> bool {
-        matches!(&self.0, Kind::Tls(port) if port.allows_plain)
+        matches!(&self.kind, Kind::Tls(port) if port.allows_plain)
     }
 
     /// INFO's `tls_verify`.
@@ -60,7 +70,7 @@ impl Endpoint {
     }
 
     fn acceptor(&self) -> Option<&Acceptor> {
-        match &self.0 {
+        match &self.kind {
             Kind::Plain => None,
             Kind::Tls(port) => Some(&port.acceptor),
             Kind::WebSocket(port) => port.acceptor(),
@@ -75,7 +85,7 @@ impl Endpoint {
         offload: &Offload,
     ) -> Result<Established, HandshakeError> {
         // Boxed, so that a plain connection's task need not have room for their state.
-        match &self.0 {
+        match &self.kind {
             Kind::Plain => {
                 greet_plainly(&mut socket, greeting).await?;
                 Ok(Established::plain(socket))

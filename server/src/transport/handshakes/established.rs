@@ -47,12 +47,32 @@ pub(crate) enum HandshakeError {
     TlsTimeout,
     #[error("TLS handshake refused: more than connection_rate_limit in one second")]
     RateLimited,
-    #[error("TLS handshake error: the certificate's key is not in pinned_certs")]
-    NotPinned,
-    #[error("TLS handshake error: the certificate names no host of the configured routes")]
-    UnknownHost,
+    #[error("TLS handshake error: {0}")]
+    Certificate(#[from] midge_tls::Refusal),
     #[error("websocket handshake error: {0}")]
     Refused(#[from] Refusal),
     #[error("websocket handshake timeout")]
     UpgradeTimeout,
+}
+
+impl HandshakeError {
+    /// Picks a refused certificate out of rustls's errors.
+    pub fn from_tls(error: io::Error) -> Self {
+        match midge_tls::Refusal::behind(&error) {
+            Some(refusal) => Self::Certificate(refusal.clone()),
+            None => Self::Tls(error),
+        }
+    }
+
+    /// Whether the peer just went away, as a load balancer's probe does.
+    pub fn is_hang_up(&self) -> bool {
+        use io::ErrorKind::{
+            BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected, UnexpectedEof,
+        };
+        let (Self::Io(error) | Self::Tls(error)) = self else { return false };
+        matches!(
+            error.kind(),
+            UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe | NotConnected
+        )
+    }
 }

@@ -2,4 +2,5 @@
 
 pub(super) mod endpoint;
 pub(super) mod established;
+pub(super) mod failure_log;
 pub(super) mod listener;

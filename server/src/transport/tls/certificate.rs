@@ -1,10 +1,9 @@
-//! What a peer's certificate says about its holder. It is read only after rustls has verified it.
+//! What a peer's certificate says about its holder. It is read only after it has been verified.
 
 use aws_lc_rs::digest::{SHA256, digest};
-use rustls::pki_types::{CertificateDer, UnixTime};
-use x509_parser::prelude::{
-    ASN1Time, AttributeTypeAndValue, FromDer, GeneralName, X509Certificate,
-};
+use rustls::pki_types::CertificateDer;
+use x509_parser::asn1_rs::{BmpString, Tag};
+use x509_parser::prelude::{AttributeTypeAndValue, FromDer, GeneralName, X509Certificate};
 
 /// The short names of RFC 4514, and the three more that operators write.
 const ATTRIBUTE_NAMES: [(&str, &str); 12] = [
@@ -63,11 +62,15 @@ impl CertificateNames {
 fn attribute(part: &AttributeTypeAndValue<'_>) -> Option<(String, String)> {
     let id = part.attr_type().to_id_string();
     let known = ATTRIBUTE_NAMES.iter().find(|(known, _)| *known == id);
-    Some((known.map_or(id, |&(_, name)| name.to_owned()), part.as_str().ok()?.to_owned()))
+    Some((known.map_or(id, |&(_, name)| name.to_owned()), text(part)?))
 }
 
-/// Whether `now` is within the certificate's period of validity.
-pub(super) fn is_current(certificate: &X509Certificate<'_>, now: UnixTime) -> bool {
-    ASN1Time::from_timestamp(now.as_secs().cast_signed())
-        .is_ok_and(|now| certificate.validity().is_valid_at(now))
+/// Windows and old OpenSSL write names that are not ASCII in older encodings than UTF-8.
+fn text(part: &AttributeTypeAndValue<'_>) -> Option<String> {
+    let value = part.attr_value();
+    match value.tag() {
+        Tag::BmpString => Some(BmpString::try_from(value).ok()?.string()),
+        Tag::T61String => Some(value.data.iter().copied().map(char::from).collect()),
+        _ => part.as_str().ok().map(str::to_owned),
+    }
 }

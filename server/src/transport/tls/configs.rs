@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use midge_tls::{Connector, TrustStore, Verifier};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::ServerName;
 use rustls::server::{ClientHello, ResolvesServerCert, VerifierBuilderError};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion, version};
+use rustls::sign::CertifiedKey;
+use rustls::{
+    ClientConfig, OtherError, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion, version,
+};
 
-use super::verifier::{PeerVerifier, check_name};
 use crate::config::{Tls, TlsVersion};
 
 /// Why a `tls` block cannot be used.
@@ -28,31 +30,39 @@ pub enum TlsError {
     Algorithms(rustls::Error),
 }
 
-/// For accepting connections; `verify` demands a certificate of the peer.
-pub(super) fn server(options: &Tls, verify: bool) -> Result<Arc<ServerConfig>, TlsError> {
-    let provider = provider(options);
-    let builder = ServerConfig::builder_with_provider(provider.clone())
+/// For accepting connections. With a verifier, peers are asked for a certificate.
+pub(super) fn server(
+    options: &Tls,
+    verifier: Option<Verifier>,
+) -> Result<Arc<ServerConfig>, TlsError> {
+    let builder = ServerConfig::builder_with_provider(provider(options))
         .with_protocol_versions(versions(options))
         .map_err(TlsError::Algorithms)?;
-    let builder = if verify {
-        builder.with_client_cert_verifier(verifier(options, &provider)?)
-    } else {
-        builder.with_no_client_auth()
+    let builder = match verifier {
+        Some(verifier) => builder.with_client_cert_verifier(Arc::new(verifier)),
+        None => builder.with_no_client_auth(),
     };
     Ok(Arc::new(builder.with_cert_resolver(Arc::new(Identities::new(options)?))))
 }
 
 /// For dialling routes, as the first identity.
-pub(super) fn client(options: &Tls) -> Result<Arc<ClientConfig>, TlsError> {
-    let provider = provider(options);
+pub(super) fn connector(options: &Tls, trusted: Arc<TrustStore>) -> Result<Connector, TlsError> {
     let identity = Identities::new(options)?.0.swap_remove(0);
-    let config = ClientConfig::builder_with_provider(provider.clone())
+    let builder = ClientConfig::builder_with_provider(provider(options))
         .with_protocol_versions(versions(options))
-        .map_err(TlsError::Algorithms)?
-        .dangerous()
-        .with_custom_certificate_verifier(verifier(options, &provider)?)
-        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
-    Ok(Arc::new(config))
+        .map_err(TlsError::Algorithms)?;
+    let verifier = Verifier::new(trusted).accepting_any_server(options.insecure);
+    Ok(Connector::new(builder, verifier, Some(identity)))
+}
+
+/// The certificates of `ca_file`, or else the system's.
+pub(super) fn trust_store(options: &Tls) -> Result<Arc<TrustStore>, TlsError> {
+    let store =
+        if options.ca.is_empty() { TrustStore::system() } else { TrustStore::new(&options.ca) };
+    if store.is_empty() {
+        return Err(VerifierBuilderError::NoRootAnchors.into());
+    }
+    Ok(Arc::new(store))
 }
 
 fn provider(options: &Tls) -> Arc<CryptoProvider> {
@@ -79,15 +89,6 @@ fn versions(options: &Tls) -> &'static [&'static SupportedProtocolVersion] {
     }
 }
 
-fn verifier(options: &Tls, provider: &Arc<CryptoProvider>) -> Result<Arc<PeerVerifier>, TlsError> {
-    let trusted = if options.ca.is_empty() {
-        rustls_native_certs::load_native_certs().certs
-    } else {
-        options.ca.clone()
-    };
-    Ok(Arc::new(PeerVerifier::new(trusted, options.insecure, provider)?))
-}
-
 /// The node's certificates, of which there is at least one.
 #[derive(Debug)]
 struct Identities(Vec<Arc<CertifiedKey>>);
@@ -98,16 +99,21 @@ impl Identities {
             return Err(TlsError::NoCertificate);
         }
         let keys = options.identities.iter().map(|identity| identity.certified_key().map(Arc::new));
-        keys.collect::<Result<_, _>>().map(Self).map_err(TlsError::Certificate)
+        let unusable = |error| rustls::Error::Other(OtherError(Arc::new(error)));
+        keys.collect::<Result<_, _>>()
+            .map(Self)
+            .map_err(|error| TlsError::Certificate(unusable(error)))
     }
 }
 
 impl ResolvesServerCert for Identities {
     /// The first that the peer can verify, preferring one with the name that it asked for.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let wanted = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
+        // With one certificate there is no choice, and no need to parse it.
+        let wanted = hello.server_name().filter(|_| self.0.len() > 1);
+        let wanted = wanted.and_then(|name| ServerName::try_from(name).ok());
         let has_name = |identity: &CertifiedKey| match (identity.cert.first(), &wanted) {
-            (Some(certificate), Some(name)) => check_name(certificate, name).is_ok(),
+            (Some(certificate), Some(name)) => midge_tls::has_name(certificate, name),
             _ => false,
         };
         let usable = self

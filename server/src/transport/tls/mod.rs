@@ -1,24 +1,24 @@
 //! TLS handshakes for every kind of listener and for dialled routes.
 //!
 //! Handshakes run on [`Offload`]'s threads and are bounded in time; rustls bounds their size.
+//! `midge-tls` decides which certificates are valid.
 //! When in a connection's life the handshake comes is up to `endpoint` and the cluster.
 
 mod certificate;
 mod configs;
-mod verifier;
-mod version1;
 
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use midge_tls::{Connector, Purpose, Refusal, TrustStore, Verifier};
 use parking_lot::Mutex;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{CommonState, ProtocolVersion};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{CommonState, HandshakeKind, ProtocolVersion};
 use tokio::io::{ReadHalf, WriteHalf};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::TlsAcceptor;
 
 pub(crate) use self::certificate::CertificateNames;
 pub use self::configs::TlsError;
@@ -41,49 +41,60 @@ pub(crate) struct TlsDetails {
     pub version: &'static str,
     /// The IANA name, such as `TLS_AES_128_GCM_SHA256`.
     pub cipher_suite: String,
-    /// The peer's certificate, if it had to show one.
+    /// The peer's certificate, if it showed one.
     pub certificate: Option<Arc<CertificateNames>>,
 }
 
 /// The accepting side of TLS.
 pub(crate) struct Acceptor {
     acceptor: TlsAcceptor,
-    terms: Terms,
-    verifies: bool,
+    checks: HandshakeChecks,
+    /// `None` if peers are not asked for a certificate.
+    trusted: Option<Arc<TrustStore>>,
+    requires_certificate: bool,
     rate_limit: Option<RateLimit>,
 }
 
 impl Acceptor {
     /// For clients, who show a certificate if the options ask for one.
     pub fn for_clients(options: &Tls) -> Result<Self, TlsError> {
-        Self::new(options, options.requires_certificate())
+        let asks = options.requires_certificate() || options.verify_optional;
+        let trusted = asks.then(|| configs::trust_store(options)).transpose()?;
+        Self::new(options, trusted, options.requires_certificate())
     }
 
     /// For HTTPS monitoring, which borrows the clients' certificate and none of their checks.
     pub fn for_monitoring(options: &Tls) -> Result<Self, TlsError> {
-        Self::new(
-            &Tls { pinned_certs: Vec::new(), connection_rate_limit: None, ..options.clone() },
-            false,
-        )
+        let options =
+            Tls { pinned_certs: Vec::new(), connection_rate_limit: None, ..options.clone() };
+        Self::new(&options, None, false)
     }
 
-    fn new(options: &Tls, verifies: bool) -> Result<Self, TlsError> {
+    fn new(
+        options: &Tls,
+        trusted: Option<Arc<TrustStore>>,
+        requires_certificate: bool,
+    ) -> Result<Self, TlsError> {
+        let verifier = (trusted.clone()).map(|trusted| {
+            Verifier::new(trusted).allowing_anonymous_clients(!requires_certificate)
+        });
         Ok(Self {
-            acceptor: configs::server(options, verifies)?.into(),
-            terms: Terms::new(options),
-            verifies,
+            acceptor: configs::server(options, verifier)?.into(),
+            checks: HandshakeChecks::new(options),
+            trusted,
+            requires_certificate,
             rate_limit: options.connection_rate_limit.map(RateLimit::new),
         })
     }
 
     /// Whether peers must show a certificate.
     pub fn verifies(&self) -> bool {
-        self.verifies
+        self.requires_certificate
     }
 
     /// How long a peer has for its handshake.
     pub fn timeout(&self) -> Duration {
-        self.terms.timeout
+        self.checks.timeout
     }
 
     /// Runs the handshake, which must start with the next byte.
@@ -95,14 +106,33 @@ impl Acceptor {
         if self.rate_limit.as_ref().is_some_and(|limit| !limit.admits(Instant::now())) {
             return Err(HandshakeError::RateLimited);
         }
-        self.terms.complete(self.acceptor.accept(BufferedSocket::new(socket)), offload).await
+        let (accepting, trusted) =
+            (self.acceptor.accept(BufferedSocket::new(socket)), self.trusted.clone());
+        let handshake = async move {
+            let stream = accepting.await.map_err(HandshakeError::from_tls)?;
+            if let Some(trusted) = trusted {
+                verify_if_resumed(stream.get_ref().1, &trusted)?;
+            }
+            Ok(stream)
+        };
+        self.checks.complete(handshake, offload).await
+    }
+}
+
+/// rustls does not validate the chain of a resumed session, which may have expired since.
+fn verify_if_resumed(connection: &CommonState, trusted: &TrustStore) -> Result<(), Refusal> {
+    match (connection.handshake_kind(), connection.peer_certificates()) {
+        (Some(HandshakeKind::Resumed), Some([leaf, intermediates @ ..])) => {
+            trusted.verify(leaf, intermediates, Purpose::Client, UnixTime::now())
+        }
+        _ => Ok(()),
     }
 }
 
 /// Mutual TLS for routes, from the first byte.
 pub(crate) struct RouteTls {
     acceptor: Acceptor,
-    connector: TlsConnector,
+    connector: Connector,
     /// If set, an accepted peer's certificate must be for one of these.
     known_hosts: Option<Vec<ServerName<'static>>>,
 }
@@ -113,9 +143,10 @@ impl RouteTls {
         let Some(options) = &cluster.tls else { return Ok(None) };
         let hosts =
             cluster.routes.iter().filter_map(|route| route.address.host.clone().try_into().ok());
+        let trusted = configs::trust_store(options)?;
         Ok(Some(Self {
-            acceptor: Acceptor::new(options, true)?,
-            connector: configs::client(options)?.into(),
+            acceptor: Acceptor::new(options, Some(trusted.clone()), true)?,
+            connector: configs::connector(options, trusted)?,
             known_hosts: options.check_known_urls.then(|| hosts.collect()),
         }))
     }
@@ -127,28 +158,32 @@ impl RouteTls {
         offload: &Offload,
     ) -> Result<Established, HandshakeError> {
         let (stream, details) = self.acceptor.accept(socket, offload).await?;
-        let certificate = peer_certificate(stream.get_ref().1);
-        let names =
-            |host| certificate.is_some_and(|shown| verifier::check_name(shown, host).is_ok());
-        if self.known_hosts.as_ref().is_some_and(|hosts| !hosts.iter().any(names)) {
-            return Err(HandshakeError::UnknownHost);
+        if let Some(hosts) = &self.known_hosts {
+            require(&stream, "it names no host of the configured routes", |shown| {
+                hosts.iter().any(|host| midge_tls::has_name(shown, host))
+            })?;
         }
         Ok(established(stream, details))
     }
 
-    /// Runs the handshake with a dialled peer, whose certificate must be for `host`.
+    /// Runs the handshake with a dialled peer, whose certificate must be for `host` or an alias.
     pub async fn connect(
         &self,
         socket: TcpStream,
         host: &str,
+        mut aliases: Vec<String>,
         offload: &Offload,
     ) -> Result<Established, HandshakeError> {
-        let name = ServerName::try_from(host.to_owned())
-            .map_err(|error| HandshakeError::Tls(io::Error::other(error)))?;
+        // The first is asked for. A peer with several certificates picks by name, not by address.
+        aliases.push(host.to_owned());
         let connector = self.connector.clone();
         // Making the first flight generates keys, so that belongs on the other thread too.
-        let handshake = async move { connector.connect(name, BufferedSocket::new(socket)).await };
-        let (stream, details) = self.acceptor.terms.complete(handshake, offload).await?;
+        let handshake = async move {
+            let socket = BufferedSocket::new(socket);
+            let connecting = connector.connect(&aliases[0], &aliases[1..], socket);
+            connecting.await.map_err(HandshakeError::from_tls)
+        };
+        let (stream, details) = self.acceptor.checks.complete(handshake, offload).await?;
         Ok(established(stream, details))
     }
 }
@@ -170,20 +205,20 @@ impl Reader for ReadHalf<TlsStream> {}
 
 impl Writer for WriteHalf<TlsStream> {}
 
-/// What holds for a handshake in either direction.
-struct Terms {
+/// The time limit and the pins, which apply to accepted and dialled peers alike.
+struct HandshakeChecks {
     timeout: Duration,
     pinned_keys: Vec<[u8; 32]>,
 }
 
-impl Terms {
+impl HandshakeChecks {
     fn new(options: &Tls) -> Self {
         Self { timeout: options.timeout, pinned_keys: options.pinned_certs.clone() }
     }
 
     async fn complete<S: Into<TlsStream>>(
         &self,
-        handshake: impl Future<Output = io::Result<S>> + Send + 'static,
+        handshake: impl Future<Output = Result<S, HandshakeError>> + Send + 'static,
         offload: &Offload,
     ) -> Result<(TlsStream, TlsDetails), HandshakeError> {
         let work = offload.handshake(async {
@@ -197,16 +232,30 @@ impl Terms {
                 }
             }
             let details = describe(stream.get_ref().1);
-            Ok((stream, details))
+            Ok::<_, HandshakeError>((stream, details))
         });
         let outcome = timeout(self.timeout, work).await.map_err(|_| HandshakeError::TlsTimeout)?;
-        let (stream, details) = outcome?.map_err(HandshakeError::Tls)?;
-        let is_pinned =
-            |shown: &Arc<CertificateNames>| self.pinned_keys.contains(&shown.key_digest);
-        if !self.pinned_keys.is_empty() && !details.certificate.as_ref().is_some_and(is_pinned) {
-            return Err(HandshakeError::NotPinned);
+        let (stream, details) = outcome??;
+        if !self.pinned_keys.is_empty() {
+            let digest = details.certificate.as_ref().map(|shown| shown.key_digest);
+            require(&stream, "its key is not in pinned_certs", |_| {
+                digest.is_some_and(|digest| self.pinned_keys.contains(&digest))
+            })?;
         }
         Ok((stream, details))
+    }
+}
+
+/// Refuses the peer, for `reason`, unless it has shown a certificate that passes `test`.
+fn require(
+    stream: &TlsStream,
+    reason: &str,
+    test: impl FnOnce(&CertificateDer<'_>) -> bool,
+) -> Result<(), HandshakeError> {
+    match peer_certificate(stream.get_ref().1) {
+        Some(shown) if test(shown) => Ok(()),
+        Some(shown) => Err(Refusal::new(shown, reason).into()),
+        None => Err(HandshakeError::Tls(io::Error::other(rustls::Error::NoCertificatesPresented))),
     }
 }
 
