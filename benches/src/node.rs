@@ -15,6 +15,9 @@ use tokio::net::TcpStream;
 
 use crate::cores::Cores;
 
+/// A server recovers its streams before it listens.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+
 /// `given`, or else a release build of midge-server: fresh under `cargo run`, and otherwise
 /// the one beside this program.
 pub(crate) fn server_program(given: Option<&Path>) -> Result<PathBuf> {
@@ -87,7 +90,7 @@ impl Launch {
         let started = Instant::now();
         while TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await.is_err() {
             node.check_alive()?;
-            ensure!(started.elapsed() < Duration::from_secs(10), "the server does not listen");
+            ensure!(started.elapsed() < START_TIMEOUT, "the server does not listen");
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
         Ok(node)

@@ -4,18 +4,19 @@
 use midge_cli::load::Flow;
 use serde::Serialize;
 
-use super::figure::Figure::{Bandwidth, CpuEach, MemoryEach, TimeEach};
+use super::figure::Figure::{Bandwidth, CpuEach, MemoryEach, PeakMemory, TimeEach};
 use super::load::Disturbance::{BcryptStorm, Departure, Polling, StuckReader, TlsStorm};
 use super::load::Exchange::{Requests, Stream};
 use super::load::Feature::{
-    Bcrypt, Import, LargePayloads, Mapping, Monitoring, Permissions, Tls, WebSocket,
+    Bcrypt, Import, JetStream, LargePayloads, Mapping, Monitoring, Permissions, Tls, WebSocket,
 };
 use super::load::Layout::{Across, Everywhere};
+use super::load::SyncInterval::{Always, TwoMinutes};
 use super::load::Work::{
     AsyncNats, Backlog, Beside, Bystander, Connect, ConnectIdle, Fetch, Idle, NatsBench, Publish,
     Request, Subscribe,
 };
-use super::load::{Comparison, IdleClients, Load, Pace, Work};
+use super::load::{Comparison, Consumption, IdleClients, Load, Pace, Publishing, StreamWork, Work};
 use super::shapes::*;
 
 const KIB: usize = 1 << 10;
@@ -39,6 +40,10 @@ pub(super) enum Suite {
     Latency,
     /// Bystanders beside stuck readers, storms and many connections
     Strain,
+    /// JetStream on one node
+    Streams,
+    /// JetStream with three replicas
+    Replicas,
 }
 
 impl Suite {
@@ -50,6 +55,8 @@ impl Suite {
             Self::Clients => clients(),
             Self::Latency => latency(),
             Self::Strain => strain(),
+            Self::Streams => streams(),
+            Self::Replicas => replicas(),
         }
     }
 }
@@ -177,5 +184,53 @@ fn strain() -> Vec<Load> {
         load("scale", "15,000 connections, 3 million subscriptions", ConnectIdle(idle_clients(15_000, 3_000_000))).judged_by(TimeEach).heavy(1),
         load("polling", "Rate kept while a big node is polled", Beside(pair(128), Polling(ENDPOINTS))).with(Monitoring).among(big).at_least(0.95).heavy(3),
         load("big-replies", "Reply time of a big node's endpoints", Fetch(ENDPOINTS)).with(Monitoring).among(big).judged_by(TimeEach).times(2.0).heavy(1),
+    ]
+}
+
+const PIPELINED: Publishing =
+    Publishing { publishers: 1, window: 2000, streams: 1, size: SIZE, in_memory: false };
+
+fn waiting(publishers: usize) -> StreamWork {
+    StreamWork::Publish(Publishing { publishers, window: 1, ..PIPELINED })
+}
+
+#[rustfmt::skip]
+fn streams() -> Vec<Load> {
+    use StreamWork::{Consume, Get, Publish, Put, Restart};
+    let load = |name, title, work| Load::new(name, title, Work::JetStream(work));
+    let (large, restart) = (Publish(Publishing { size: 4 * KIB, ..PIPELINED }), Restart { subjects: 1_000_000 });
+    vec![
+        load("js-publish", "Publish with 2,000 acks open", Publish(PIPELINED)).times(5.0),
+        load("js-publish50", "Publish to 50 streams", Publish(Publishing { streams: 50, ..PIPELINED })).times(5.0),
+        load("js-memory", "Publish in memory", Publish(Publishing { in_memory: true, ..PIPELINED })).times(4.0),
+        load("js-waiting64", "64 publishers that each wait", waiting(64)).times(2.0),
+        load("js-waiting", "One publisher that waits", waiting(1)),
+        load("js-waiting-always", "One that waits, both on sync always", waiting(1)).with(JetStream(Always)).times(2.0),
+        load("js-waiting-2m", "One that waits, both on sync 2m", waiting(1)).with(JetStream(TwoMinutes)).times(2.0),
+        load("js-4k", "Publish 4 KiB", large),
+        load("js-4k-always", "Publish 4 KiB, both on sync always", large).with(JetStream(Always)).times(2.0),
+        load("js-4k-2m", "Publish 4 KiB, both on sync 2m", large).with(JetStream(TwoMinutes)).times(2.0),
+        load("kv-put", "Key-value: put over 5,000 keys", Put { keys: 5000 }).times(5.0),
+        load("kv-get", "Key-value: get among 100,000", Get { keys: 100_000 }).times(6.0),
+        load("js-replay", "Replay without acks", Consume(Consumption::Replay)).times(5.0),
+        load("js-pull", "Pull and ack", Consume(Consumption::PullAndAck)).times(5.0),
+        load("js-filtered", "37 filtered consumers", Consume(Consumption::Filtered)).times(8.0),
+        load("js-workqueue", "Work queue with 8 workers", Consume(Consumption::WorkQueue { workers: 8 })).times(4.0),
+        load("js-restart", "Restart with a million subjects", restart).times(4.0).heavy(3),
+        load("js-restart-memory", "Memory after that restart", restart).judged_by(PeakMemory).times(2.0).heavy(1),
+    ]
+}
+
+#[rustfmt::skip]
+fn replicas() -> Vec<Load> {
+    use StreamWork::{Consume, Create, Idle, Publish};
+    let load = |name, title, work| Load::new(name, title, Work::JetStream(work)).on(Everywhere(3));
+    vec![
+        load("r3-publish", "Three replicas: publish", Publish(PIPELINED)).times(5.0),
+        load("r3-waiting64", "Three replicas: 64 waiting publishers", waiting(64)).times(2.0),
+        load("r3-pull", "Three replicas: pull and ack", Consume(Consumption::PullAndAck)).times(4.0),
+        load("r3-workqueue", "Three replicas: work queue", Consume(Consumption::WorkQueue { workers: 8 })).times(3.0),
+        load("r3-idle", "Three replicas: CPU with 300 idle streams", Idle { streams: 300 }).times(10.0).heavy(1),
+        load("r3-create", "Three replicas: 300 streams made", Create { streams: 300 }).times(10.0).heavy(1),
     ]
 }

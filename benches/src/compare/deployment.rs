@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::load::{Feature, IdleClients, Layout, Load};
+use super::load::{Feature, IdleClients, Layout, Load, SyncInterval};
 use super::shapes::{SUBJECT, numbered_subscriptions};
 use crate::cores::Cores;
 use crate::names::name;
@@ -54,6 +54,7 @@ impl ServerSpec {
 
 pub(super) struct Deployment {
     nodes: Vec<Node>,
+    launches: Vec<Launch>,
     embedded: Option<midge_server::Node>,
     pub(super) placement: Placement,
     /// The first node's monitoring or WebSocket port, if the feature has one.
@@ -71,18 +72,21 @@ impl Deployment {
             Layout::Across(size) | Layout::Everywhere(size) => size,
         };
         let dialer = dialer(load.feature, directory.path());
-        let (mut nodes, mut embedded, mut route_ports) = (Vec::new(), None, Vec::new());
+        let (mut nodes, mut launches, mut embedded) = (Vec::new(), Vec::new(), None);
+        let route_ports = (0..size).map(|_| free_port()).collect::<Result<Vec<_>>>()?;
         let mut everyone = Placement { senders: Vec::new(), receivers: Vec::new() };
         for index in 0..size {
-            let log = directory.path().join(format!("node{index}.log"));
+            let log = directory.path().join(node_name(index) + ".log");
             let mut launch = Launch::new(&spec.program, &log)?;
-            launch = configure(launch, load.feature, directory.path(), extra_port)?;
+            launch = configure(launch, index, load.feature, directory.path(), extra_port)?;
             if let Some((name, value)) = spec.flag {
                 launch = launch.flag(name, value);
             }
             if size > 1 {
-                route_ports.push(free_port()?);
-                launch = launch.cluster(route_ports[index], &route_ports[..index.min(1)]);
+                // With JetStream, nats-server takes the size of the cluster from its list of routes.
+                let seeds =
+                    if let Feature::JetStream(_) = load.feature { size } else { index.min(1) };
+                launch = launch.cluster(route_ports[index], &route_ports[..seeds]);
             }
             if spec.is_embedded {
                 let options = || Options { port: launch.port, ..Options::default() };
@@ -94,6 +98,7 @@ impl Deployment {
             let [sender, receiver] = urls(load.feature, launch.port, extra_port);
             everyone.senders.push(Endpoint { url: sender.parse()?, dialer: dialer.clone() });
             everyone.receivers.push(Endpoint { url: receiver.parse()?, dialer: dialer.clone() });
+            launches.push(launch);
             // Nodes that join at the same moment dial each other, and then drop spare routes.
             if index > 0 {
                 Barrier::pass_all(&everyone, &name(SUBJECT)).await?;
@@ -105,6 +110,7 @@ impl Deployment {
         }
         let mut deployment = Self {
             nodes,
+            launches,
             embedded,
             placement: everyone,
             extra_port,
@@ -132,7 +138,25 @@ impl Deployment {
     /// The sum of a reading over the nodes, if they are processes of their own.
     pub(super) fn total(&self, reading: fn(u32) -> Option<f64>) -> Option<f64> {
         let total: Option<f64> = self.nodes.iter().map(|node| reading(node.pid())).sum();
-        total.filter(|_| self.embedded.is_none())
+        total.filter(|_| self.embedded.is_none() && !self.nodes.is_empty())
+    }
+
+    /// Ends every node as `kill -9` does.
+    pub(super) fn kill(&mut self) {
+        self.nodes.clear();
+    }
+
+    /// Starts the nodes that were killed, on the same ports and folders.
+    pub(super) async fn start_again(&mut self, cores: Cores) -> Result<()> {
+        for launch in &self.launches {
+            self.nodes.push(launch.start(cores).await?);
+        }
+        Ok(())
+    }
+
+    /// The way to the JetStream node with this server name.
+    pub(super) fn endpoint_of(&self, name: &str) -> Option<&Endpoint> {
+        self.placement.senders.get((0..self.nodes.len()).find(|&index| node_name(index) == name)?)
     }
 
     pub(super) fn check_alive(&mut self) -> Result<()> {
@@ -140,7 +164,17 @@ impl Deployment {
     }
 }
 
-fn configure(launch: Launch, feature: Feature, directory: &Path, port: u16) -> Result<Launch> {
+fn node_name(index: usize) -> String {
+    format!("node{index}")
+}
+
+fn configure(
+    launch: Launch,
+    index: usize,
+    feature: Feature,
+    directory: &Path,
+    port: u16,
+) -> Result<Launch> {
     let config = match feature {
         Feature::Plain => return Ok(launch),
         Feature::Monitoring => return Ok(launch.flag("-m", port)),
@@ -149,6 +183,15 @@ fn configure(launch: Launch, feature: Feature, directory: &Path, port: u16) -> R
         Feature::Permissions => PERMISSIONS.to_owned(),
         Feature::Import => IMPORT.to_owned(),
         Feature::Mapping => MAPPING.to_owned(),
+        Feature::JetStream(sync) => {
+            let (name, store) = (node_name(index), directory.join(node_name(index)));
+            let sync = match sync {
+                SyncInterval::Default => "",
+                SyncInterval::Always => ", sync_interval: always",
+                SyncInterval::TwoMinutes => ", sync_interval: \"2m\"",
+            };
+            format!("server_name: {name}\njetstream {{ store_dir: {store:?}{sync} }}")
+        }
         Feature::Bcrypt => {
             // The cost that `nats server passwd` uses.
             let hash = bcrypt::hash_with_result("bench", 11)?;
@@ -166,7 +209,7 @@ fn configure(launch: Launch, feature: Feature, directory: &Path, port: u16) -> R
             format!("tls {{ cert_file: {cert:?}, key_file: {key:?}, timeout: 60 }}")
         }
     };
-    let file = directory.join("server.conf");
+    let file = directory.join(node_name(index) + ".conf");
     fs::write(&file, config + "\n")?;
     Ok(launch.flag("-c", file.display()))
 }

@@ -52,6 +52,56 @@ pub(super) enum Work {
         readers: usize,
         bytes: usize,
     },
+    JetStream(StreamWork),
+}
+
+/// What is done to streams, which have a replica on every node.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum StreamWork {
+    Publish(Publishing),
+    /// The values of a key-value bucket are overwritten.
+    Put {
+        keys: u64,
+    },
+    /// The values of a key-value bucket are read.
+    Get {
+        keys: u64,
+    },
+    /// A stream that was filled beforehand is read to its end.
+    Consume(Consumption),
+    /// The server is killed and started again, with one message on each subject.
+    Restart {
+        subjects: u64,
+    },
+    /// Streams are created one after another.
+    Create {
+        streams: u64,
+    },
+    Idle {
+        streams: u64,
+    },
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Publishing {
+    pub(super) publishers: usize,
+    /// How many acknowledgements each publisher may wait for.
+    pub(super) window: u64,
+    pub(super) streams: u64,
+    pub(super) size: usize,
+    pub(super) in_memory: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Consumption {
+    /// One consumer without acknowledgements.
+    Replay,
+    PullAndAck,
+    /// 37 consumers, each with its own share of the subjects.
+    Filtered,
+    WorkQueue {
+        workers: usize,
+    },
 }
 
 /// What two connections of a client library do.
@@ -117,6 +167,16 @@ pub(super) enum Feature {
     Import,
     /// `bench.X.Y.Z` becomes `mapped.Y.X.Z`.
     Mapping,
+    JetStream(SyncInterval),
+}
+
+/// The `sync_interval` of both servers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum SyncInterval {
+    /// Unset, so that midge syncs before it acknowledges and nats-server does not.
+    Default,
+    Always,
+    TwoMinutes,
 }
 
 /// Who is compared with whom.
@@ -143,7 +203,7 @@ pub(super) enum Target {
 }
 
 impl Load {
-    /// On one plain node, judged by the figure that is usual for the work.
+    /// On one node with default settings, judged by the figure that is usual for the work.
     pub(super) fn new(name: &'static str, title: &'static str, work: Work) -> Self {
         let (figure, is_fresh) = match work {
             Work::Publish(_, Pace::Flood | Pace::OnePerWrite) => (Figure::Rate, false),
@@ -155,6 +215,13 @@ impl Load {
             Work::Beside(..) => (Figure::Kept, true),
             Work::Bystander(_) => (Figure::WorstWait, true),
             Work::Backlog { .. } => (Figure::PeakMemory, true),
+            Work::JetStream(StreamWork::Restart { .. }) => (Figure::TimeEach, true),
+            Work::JetStream(StreamWork::Idle { .. }) => (Figure::ServerBusy, true),
+            Work::JetStream(_) => (Figure::Rate, true),
+        };
+        let feature = match work {
+            Work::JetStream(_) => Feature::JetStream(SyncInterval::Default),
+            _ => Feature::Plain,
         };
         Self {
             name,
@@ -163,7 +230,7 @@ impl Load {
             figure,
             target: None,
             layout: Layout::Single,
-            feature: Feature::Plain,
+            feature,
             idle_clients: IdleClients::default(),
             comparison: Comparison::Peer,
             max_rounds: usize::MAX,

@@ -13,7 +13,9 @@ mod load;
 mod meter;
 mod relay;
 mod results;
+mod settings;
 mod shapes;
+mod streams;
 mod table;
 mod trial;
 
@@ -31,6 +33,8 @@ use self::deployment::{Deployment, ServerSpec};
 use self::figure::{Figure, Sample, medians};
 use self::load::{Comparison, Load, Pace, Work};
 use self::results::{Results, Row, SuiteResults};
+use self::settings::Settings;
+use self::streams::Dimension;
 use self::trial::Trial;
 use crate::cores::Cores;
 use crate::node::server_program;
@@ -53,6 +57,12 @@ pub struct Args {
     /// Run just these loads, from any suite; `relay` is the bare TCP relay
     #[arg(long, value_name = "NAMES", value_delimiter = ',', conflicts_with = "suite")]
     only: Vec<String>,
+    /// In place of a comparison, show how the server's costs grow with the size of its streams
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', conflicts_with_all = ["suite", "only", "json", "chart"])]
+    scale: Vec<Dimension>,
+    /// Divide the sizes of --scale by this
+    #[arg(long, default_value = "1", requires = "scale", value_parser = clap::value_parser!(u64).range(1..=1000))]
+    shrink: u64,
     /// List the loads and stop
     #[arg(long)]
     list: bool,
@@ -85,22 +95,6 @@ fn parse_seconds(text: &str) -> Result<Duration> {
     Ok(time)
 }
 
-/// What is the same for every load.
-#[derive(Debug, Clone, Copy)]
-struct Settings {
-    cores: Cores,
-    rounds: usize,
-    time: Duration,
-    window: Option<usize>,
-}
-
-impl Settings {
-    /// The unmeasured time that fills caches and buffers, and lets the other side's work die down.
-    fn warm_up(self) -> Duration {
-        (self.time / 4).min(Duration::from_millis(100))
-    }
-}
-
 /// Does what the arguments ask.
 pub fn run(args: &Args) -> Result<()> {
     if args.list {
@@ -113,7 +107,13 @@ pub fn run(args: &Args) -> Result<()> {
     let suites = select(args)?;
     rlimit::increase_nofile_limit(u64::MAX)?;
     let programs = [args.peer.clone(), server_program(args.server.as_deref())?];
-    let results = crate::block_on_until_signal(compare(args, suites, &programs))?;
+    let cores = if args.unpinned { Cores::Unpinned } else { Cores::pinned()? };
+    if !args.scale.is_empty() {
+        let growth = streams::measure_scale(&programs[1], &args.scale, args.shrink, cores);
+        print!("{}", crate::block_on_until_signal(growth)?);
+        return Ok(());
+    }
+    let results = crate::block_on_until_signal(compare(args, suites, &programs, cores))?;
 
     if args.json {
         println!("{}", serde_json::to_string_pretty(&results)?);
@@ -151,9 +151,10 @@ async fn compare(
     args: &Args,
     suites: Vec<(Suite, Vec<Load>)>,
     programs: &[PathBuf; 2],
+    cores: Cores,
 ) -> Result<Results> {
     let settings = Settings {
-        cores: if args.unpinned { Cores::Unpinned } else { Cores::pinned()? },
+        cores,
         rounds: args.rounds.get(),
         time: args.seconds,
         window: args.window.map(|kib| usize::from(kib.get()) * 1024),

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use midge_cli::load::{ReadBuffer, SendBuffer};
 use serde::Serialize;
 
-use super::Settings;
+use super::settings::Settings;
 use super::shapes::SIZE;
 use crate::median::median;
 

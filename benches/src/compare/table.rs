@@ -39,7 +39,7 @@ impl Display for Table<'_> {
             let mut header = ["Load", peer, server, "Ratio", "Target"].map(str::to_owned).to_vec();
             header.extend(DETAILS.map(|(title, _)| title.to_owned()));
             writeln!(f, "\n### {:?}\n", suite.suite)?;
-            write_grid(f, &header, &suite.rows.iter().map(cells).collect::<Vec<_>>())?;
+            Grid { header, rows: suite.rows.iter().map(cells).collect() }.fmt(f)?;
             if let Some(mean) = suite.geometric_mean {
                 writeln!(f, "\nGeometric mean of the throughput ratios: **{}**", times(mean))?;
             }
@@ -98,22 +98,33 @@ fn cells(row: &Row) -> Vec<String> {
     main.into_iter().chain(details).map(Option::unwrap_or_default).collect()
 }
 
-/// Leaves out the columns that are empty.
-fn write_grid(f: &mut Formatter<'_>, header: &[String], rows: &[Vec<String>]) -> fmt::Result {
-    let width = |column: usize| {
-        let widest = rows.iter().map(|row| row[column].chars().count()).max().filter(|&w| w > 0)?;
-        Some((column, widest.max(header[column].chars().count())))
-    };
-    let columns: Vec<_> = (0..header.len()).filter_map(width).collect();
-    let mut write_line = |cell: &dyn Fn(usize, usize) -> String| {
-        let cells: Vec<_> = columns.iter().map(|&(column, width)| cell(column, width)).collect();
-        writeln!(f, "| {} |", cells.join(" | "))
-    };
-    let pad = |text: &str, column, width| match column {
-        0 => format!("{text:width$}"),
-        _ => format!("{text:>width$}"),
-    };
-    write_line(&|column, width| pad(&header[column], column, width))?;
-    write_line(&|column, width| "-".repeat(width - 1) + if column == 0 { "-" } else { ":" })?;
-    rows.iter().try_for_each(|row| write_line(&|column, width| pad(&row[column], column, width)))
+/// A Markdown table. Columns that are empty are left out.
+pub(super) struct Grid {
+    pub(super) header: Vec<String>,
+    pub(super) rows: Vec<Vec<String>>,
+}
+
+impl Display for Grid {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { header, rows } = self;
+        let width = |column: usize| {
+            let widest =
+                rows.iter().map(|row| row[column].chars().count()).max().filter(|&w| w > 0)?;
+            Some((column, widest.max(header[column].chars().count())))
+        };
+        let columns: Vec<_> = (0..header.len()).filter_map(width).collect();
+        let mut write_line = |cell: &dyn Fn(usize, usize) -> String| {
+            let cells: Vec<_> =
+                columns.iter().map(|&(column, width)| cell(column, width)).collect();
+            writeln!(f, "| {} |", cells.join(" | "))
+        };
+        let pad = |text: &str, column, width| match column {
+            0 => format!("{text:width$}"),
+            _ => format!("{text:>width$}"),
+        };
+        write_line(&|column, width| pad(&header[column], column, width))?;
+        write_line(&|column, width| "-".repeat(width - 1) + if column == 0 { "-" } else { ":" })?;
+        rows.iter()
+            .try_for_each(|row| write_line(&|column, width| pad(&row[column], column, width)))
+    }
 }

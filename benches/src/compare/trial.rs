@@ -16,16 +16,14 @@ use super::disturbance::{BusyThread, during, subscriber};
 use super::figure::{Figure, Sample};
 use super::load::{Disturbance, IdleClients, Load, Pace, Work};
 use super::meter::Meter;
+use super::settings::Settings;
 use super::shapes::{SIZE, SUBJECT, numbered_subscriptions};
-use super::{Settings, libraries};
+use super::{libraries, streams};
 use crate::names::{name, subscription};
 use crate::usage;
 
 /// Both servers ping a new client once, two seconds after it connects.
 const FIRST_PINGS: Duration = Duration::from_secs(3);
-
-/// Long enough to take in either server's periodic chores.
-const IDLE_TIME: Duration = Duration::from_secs(10);
 
 const WINDOWS: [usize; 4] = [64 << 10, 256 << 10, 1 << 20, 4 << 20];
 
@@ -168,10 +166,13 @@ impl<'a> Trial<'a> {
                 libraries::async_nats(exchange, &self.deployment, time).await
             }
             Work::NatsBench(exchange) => libraries::nats_bench(exchange, &self.deployment).await,
+            Work::JetStream(work) => {
+                streams::measure(work, &mut self.deployment, self.settings).await
+            }
             Work::Idle => {
                 tokio::time::sleep(FIRST_PINGS).await;
                 let meter = Meter::start(&self.deployment);
-                tokio::time::sleep(time.max(IDLE_TIME)).await;
+                tokio::time::sleep(self.settings.idle_time()).await;
                 Ok(meter.finish(&self.deployment, 0))
             }
         }

@@ -16,6 +16,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWriteExt, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
+use super::reassembler::Reassembler;
 use super::scanner::{Event, Scanner};
 use super::waiting::Waiting;
 use super::{Arrival, LoadError, ReadBuffer, Run, SendBuffer, Subscription};
@@ -61,6 +62,8 @@ pub struct Client {
     stream: Stream,
     info: Info,
     scanner: Scanner,
+    /// If present, it reads the input in place of the scanner.
+    reassembler: Option<Reassembler>,
     outbox: Vec<u8>,
     /// How much of the outbox has gone, so that a cancelled write can resume.
     written: usize,
@@ -82,6 +85,7 @@ impl Client {
             stream,
             info,
             scanner,
+            reassembler: None,
             outbox,
             written: 0,
             unanswered_pings: 0,
@@ -96,6 +100,14 @@ impl Client {
     pub async fn open_many(endpoints: &[Endpoint], count: usize) -> Result<Vec<Self>, LoadError> {
         let attempts = endpoints.iter().cycle().take(count).map(Self::open);
         stream::iter(attempts).buffered(16).try_collect().await
+    }
+
+    /// Makes messages arrive singly and whole. Call it before subscribing.
+    pub fn keeping_messages(self) -> Self {
+        let mut reassembler = Reassembler::default();
+        // An INFO may have arrived in part.
+        reassembler.feed(self.scanner.partial_line(), &mut |_| ()).expect("the scanner took it");
+        Self { reassembler: Some(reassembler), ..self }
     }
 
     /// What the server said about itself.
@@ -250,7 +262,7 @@ impl Client {
         on_arrival: &mut impl FnMut(Arrival<'_>, &mut Vec<u8>),
     ) -> Result<(), LoadError> {
         let mut refusal = None;
-        self.scanner.feed(input, &mut |event| match event {
+        let mut handle = |event: Event<'_>| match event {
             Event::Arrival(arrival) => on_arrival(arrival, &mut self.outbox),
             Event::Control(Control::Ping) => Control::Pong.encode(&mut self.outbox),
             Event::Control(Control::Pong) => {
@@ -260,7 +272,11 @@ impl Client {
                 refusal.get_or_insert_with(|| Inert::line(text).to_string());
             }
             Event::Control(Control::Info(_) | Control::Connect(_) | Control::Ok) => {}
-        })?;
+        };
+        match &mut self.reassembler {
+            Some(reassembler) => reassembler.feed(input, &mut handle)?,
+            None => self.scanner.feed(input, &mut handle)?,
+        }
         refusal.map_or(Ok(()), |text| Err(LoadError::Refused(text)))
     }
 }

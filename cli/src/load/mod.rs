@@ -11,6 +11,7 @@ mod error;
 mod flow;
 mod pubsub;
 mod read_buffer;
+mod reassembler;
 mod requests;
 mod run;
 mod scanner;

@@ -5,7 +5,7 @@
 
 use std::mem;
 
-use midge_proto::{Control, ParseError, Parser, Server, ServerOp, Subject};
+use midge_proto::{Control, Message, ParseError, Parser, Server, ServerOp, Subject};
 
 /// Messages that arrived together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub struct Arrival<'a> {
     pub has_headers: bool,
     /// The reply subject.
     pub reply: Option<&'a [u8]>,
+    /// The one message, if the client [keeps messages](super::Client::keeping_messages).
+    pub message: Option<Message<'a>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,6 +68,11 @@ impl Scanner {
         Ok(())
     }
 
+    /// The start of a control line whose end has not arrived.
+    pub(super) fn partial_line(&self) -> &[u8] {
+        &self.line
+    }
+
     fn scan_frames(
         &mut self,
         input: &[u8],
@@ -76,7 +83,7 @@ impl Scanner {
             Some((ServerOp::Msg { message, .. }, len)) => {
                 let (size, has_headers) = (message.size(), message.headers.is_some());
                 let reply = message.reply.map(Subject::into_bytes);
-                let mut arrival = Arrival { count: 1, size, has_headers, reply };
+                let mut arrival = Arrival { count: 1, size, has_headers, reply, message: None };
                 let more =
                     if reply.is_none() { add_following(&input[len..], &mut arrival) } else { 0 };
                 emit(Event::Arrival(arrival));
@@ -111,7 +118,13 @@ impl Scanner {
             return Err(ParseError::UnterminatedPayload);
         }
         let Unfinished { size, has_headers, reply, .. } = message;
-        emit(Event::Arrival(Arrival { count: 1, size, has_headers, reply: reply.as_deref() }));
+        emit(Event::Arrival(Arrival {
+            count: 1,
+            size,
+            has_headers,
+            reply: reply.as_deref(),
+            message: None,
+        }));
         Ok(rest.len())
     }
 }
@@ -191,7 +204,7 @@ mod tests {
         for piece in pieces {
             scanner.feed(piece, &mut |event| match event {
                 Event::Control(_) => seen.push(None),
-                Event::Arrival(Arrival { count, size, has_headers, reply }) => {
+                Event::Arrival(Arrival { count, size, has_headers, reply, .. }) => {
                     note(&mut seen, count, size, has_headers, reply);
                 }
             })?;
