@@ -1,4 +1,4 @@
-//! From what a connection has presented to who it is, under one configuration and on one listener.
+//! Decides who a connection is from its credentials, for one configuration and one listener.
 //!
 //! A refusal carries no reason, so that all failures look alike to the peer.
 
@@ -11,7 +11,7 @@ use midge_proto::{Connect, Secret};
 use super::credentials::{Credentials, Evidence};
 use super::distinguished_name::DistinguishedName;
 use super::permissions::Permissions;
-use super::secret::{Password, Receipt, is_signed};
+use super::secret::{Password, Receipt, is_signed, refuse};
 use crate::config::{self, GLOBAL_ACCOUNT, Options, Proof};
 use crate::transport::{CertificateNames, Offload};
 
@@ -44,7 +44,7 @@ impl Identity {
     }
 }
 
-/// The ways in through one listener.
+/// Authenticates the clients of one listener.
 pub(crate) struct Authenticator {
     method: Method,
     /// Who a client without credentials becomes.
@@ -61,8 +61,9 @@ enum Method {
 
 struct Login {
     identity: Identity,
-    /// `None` if the user has none.
-    password: Option<Password>,
+    /// The empty text if the user has no password.
+    password: Password,
+    has_password: bool,
 }
 
 #[derive(Default)]
@@ -71,6 +72,8 @@ struct Users {
     by_nkey: HashMap<String, Identity>,
     /// With `verify_and_map`: the user names that can be read as a certificate's subject.
     by_subject: Option<Vec<(DistinguishedName, String)>>,
+    /// The highest bcrypt cost among the users, which every refused password then costs.
+    refusal_cost: Option<u32>,
 }
 
 impl Authenticator {
@@ -107,7 +110,7 @@ impl Authenticator {
                 ))
             }
         };
-        let stand_in = match &method {
+        let default_user = match &method {
             Method::Open(anybody) => Some(anybody.clone()),
             Method::Users(users) if own.is_none() && !maps_certificates => {
                 no_auth_user.and_then(|name| users.named(name)).cloned()
@@ -118,8 +121,9 @@ impl Authenticator {
             node.allow_anonymous && own.is_none() && no_auth_user.is_none() && !maps_certificates;
         Self {
             method,
-            is_required: stand_in.is_none(),
-            anonymous: stand_in.or_else(|| allows_anonymous.then(|| Identity::unrestricted(None))),
+            is_required: default_user.is_none(),
+            anonymous: default_user
+                .or_else(|| allows_anonymous.then(|| Identity::unrestricted(None))),
             timeout: websocket.and_then(|websocket| websocket.auth_timeout).unwrap_or(node.timeout),
         }
     }
@@ -168,7 +172,9 @@ impl Authenticator {
             Method::Open(anybody) => Some(anybody.clone()),
             _ if self.anonymous.is_some() && evidence.claims_nothing() => self.anonymous.clone(),
             // Boxed, so that every connection's task need not have room for their state.
-            Method::Token(login) => Box::pin(login.check(&evidence.token, previous, offload)).await,
+            Method::Token(login) => {
+                Box::pin(login.check(&evidence.token, previous, None, offload)).await
+            }
             Method::Users(users) => Box::pin(users.judge(evidence, previous, offload)).await,
         }
     }
@@ -178,7 +184,8 @@ impl Login {
     fn new(identity: Identity, password: &Secret) -> Self {
         Self {
             identity,
-            password: (!password.expose().is_empty()).then(|| Password::new(password)),
+            password: Password::new(password),
+            has_password: !password.expose().is_empty(),
         }
     }
 
@@ -186,19 +193,18 @@ impl Login {
         &self,
         presented: &Secret,
         previous: Option<&Identity>,
+        refusal_cost: Option<u32>,
         offload: &Offload,
     ) -> Option<Identity> {
         let earlier = previous.map(|identity| identity.receipt.clone()).unwrap_or_default();
-        let receipt = match &self.password {
-            Some(password) => password.check(presented.expose(), &earlier, offload).await?,
-            None => presented.expose().is_empty().then(Receipt::default)?,
-        };
+        let receipt =
+            self.password.check(presented.expose(), &earlier, refusal_cost, offload).await?;
         Some(Identity { receipt, ..self.identity.clone() })
     }
 }
 
 impl Users {
-    /// Users who may not use `listener` are left out, and so are as good as unknown there.
+    /// Users who may not use `listener` are left out, and so count as unknown there.
     fn new<'a>(
         configured: impl IntoIterator<Item = &'a config::User>,
         listener: Entrance,
@@ -209,11 +215,19 @@ impl Users {
             Entrance::WebSocket => user.connection_types.websocket,
         };
         let mut users = Self { by_subject: maps_certificates.then(Vec::new), ..Self::default() };
+        // Thousands of users may have the same permissions, which are then compiled once.
+        let mut compiled = HashMap::new();
+        let mut compile = |permissions: &'a config::Permissions| {
+            compiled
+                .entry(permissions)
+                .or_insert_with(|| Arc::new(Permissions::new(permissions)))
+                .clone()
+        };
         for user in configured.into_iter().filter(may_connect) {
             let name = user.name.clone();
             let identity = Identity {
                 account: user.account.as_str().into(),
-                permissions: user.permissions.as_ref().map(Permissions::new).map(Arc::new),
+                permissions: user.permissions.as_ref().map(&mut compile),
                 ..Identity::unrestricted(Some(&name))
             };
             match &user.proof {
@@ -228,6 +242,7 @@ impl Users {
                 }
             }
         }
+        users.refusal_cost = users.by_name.values().filter_map(|it| it.password.cost()).max();
         users
     }
 
@@ -242,25 +257,28 @@ impl Users {
         offload: &Offload,
     ) -> Option<Identity> {
         if !evidence.nkey.is_empty() && !self.by_nkey.is_empty() {
-            let identity = self.by_nkey.get(&evidence.nkey)?;
             // Without a nonce of ours, any signature of the empty text could be replayed.
             let is_fresh = !evidence.nonce.is_empty();
             let is_proven = is_fresh
                 && is_signed(&evidence.nkey, &evidence.nonce, evidence.signature.expose(), offload)
                     .await;
-            return is_proven.then(|| identity.clone());
+            // The key is looked up last, so that a refusal takes as long for an unknown one.
+            return self.by_nkey.get(&evidence.nkey).filter(|_| is_proven).cloned();
         }
-        if self.by_subject.is_none() {
-            return self
-                .by_name
-                .get(&evidence.user)?
-                .check(&evidence.password, previous, offload)
-                .await;
-        }
-        match self.holder_of(evidence.certificate.as_ref()?)? {
+        // A client that is judged again after a reload is guessing no names.
+        let refusal_cost = self.refusal_cost.filter(|_| previous.is_none());
+        let login = if self.by_subject.is_none() {
+            self.by_name.get(&evidence.user)
+        } else {
+            Some(self.holder_of(evidence.certificate.as_ref()?)?)
+        };
+        match login {
+            None => refuse(refusal_cost, offload).await,
             // The certificate is the proof, so a password that nobody asked for does no harm.
-            Login { identity, password: None } => Some(identity.clone()),
-            login => login.check(&evidence.password, previous, offload).await,
+            Some(login) if self.by_subject.is_some() && !login.has_password => {
+                Some(login.identity.clone())
+            }
+            Some(login) => login.check(&evidence.password, previous, refusal_cost, offload).await,
         }
     }
 
@@ -282,6 +300,7 @@ pub(crate) async fn is_route_authorized(
 ) -> bool {
     let Some(config::Credentials { user, password }) = expected else { return true };
     let presented = connect.pass.as_ref().map_or("", Secret::expose);
-    connect.user.as_ref() == Some(user)
-        && Password::new(password).check(presented, &Receipt::default(), offload).await.is_some()
+    // The password is checked first, so that a refusal takes as long for a wrong user name.
+    Password::new(password).check(presented, &Receipt::default(), None, offload).await.is_some()
+        && connect.user.as_ref() == Some(user)
 }

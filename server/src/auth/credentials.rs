@@ -6,12 +6,12 @@ use midge_proto::{Connect, Secret};
 
 use crate::transport::{CertificateNames, Established};
 
-/// Kept for the life of the connection, so that a reload can judge it again.
-/// It is one null pointer until there is something to keep.
+/// A connection's credentials, kept so that a reload can check them again.
+/// They take one null pointer while there are none.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Credentials(Option<Box<Evidence>>);
 
-/// An empty text is the same as none, as clients send either.
+/// The presented values. An empty text means absent, since clients send either form.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Evidence {
     pub nonce: String,
@@ -32,7 +32,7 @@ impl Evidence {
 }
 
 impl Credentials {
-    /// What is known before CONNECT: the nonce in INFO, a certificate, and cookies.
+    /// Records what is known before CONNECT: the nonce in INFO, a certificate, and cookies.
     pub fn new(nonce: Option<String>, peer: &Established) -> Self {
         let cookies = peer.cookies.as_deref().cloned().unwrap_or_default();
         Self::keep(Evidence {

@@ -1,5 +1,7 @@
 //! Comparing what a peer presents with a configured password, token or NKey.
 
+use std::hint::black_box;
+use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::digest::{Digest, SHA256, digest};
@@ -10,7 +12,9 @@ use subtle::ConstantTimeEq;
 
 use crate::transport::Offload;
 
-/// Stands in for a secret, so that the time a comparison takes does not show even its length.
+const VALID_COSTS: RangeInclusive<u32> = 4..=31;
+
+/// A secret's hash. Comparing two takes constant time, which hides even the secret's length.
 #[derive(Clone, Copy)]
 pub(super) struct Fingerprint(Digest);
 
@@ -34,7 +38,7 @@ pub(super) enum Password {
 
 pub(super) struct BcryptHash {
     hash: Secret,
-    /// The text that passed, so that a fleet which shares it reconnects at the cost of one hash.
+    /// The password that matched, so that many clients who share it cost only one bcrypt run.
     known_good: OnceLock<Fingerprint>,
 }
 
@@ -60,27 +64,63 @@ impl Password {
         }
     }
 
+    /// The bcrypt cost of checking it, if it is a well-formed hash.
+    pub fn cost(&self) -> Option<u32> {
+        let Self::Hashed(hashed) = self else { return None };
+        let parts = hashed.hash.expose().parse::<bcrypt::HashParts>().ok()?;
+        Some(parts.get_cost()).filter(|cost| VALID_COSTS.contains(cost))
+    }
+
     /// Checks `presented`, without hashing it again if `earlier` shows that it passed this hash.
+    ///
+    /// A refusal takes as long as one bcrypt hash of `refusal_cost`, whatever this password's own
+    /// cost. Its time then does not show which user, if any, the password belongs to.
     pub async fn check(
         &self,
         presented: &str,
         earlier: &Receipt,
+        refusal_cost: Option<u32>,
         offload: &Offload,
     ) -> Option<Receipt> {
         let fingerprint = Fingerprint::of(presented);
         let hashed = match self {
-            Self::Plain(plain) => return (*plain == fingerprint).then(Receipt::default),
+            Self::Plain(plain) if *plain == fingerprint => return Some(Receipt::default()),
+            Self::Plain(_) => return refuse(refusal_cost, offload).await,
             Self::Hashed(hashed) => hashed,
         };
         let same_hash = earlier.0.as_ref().filter(|earlier| earlier.hash == hashed.hash);
         if same_hash.unwrap_or(hashed).remembers(fingerprint) {
             hashed.known_good.get_or_init(|| fingerprint);
         } else {
-            let (hashed, presented) = (hashed.clone(), Secret::from(presented));
-            offload.hash(move || hashed.verify(&presented)).await.ok().filter(|&passed| passed)?;
+            let (hashed, presented, cost) = (hashed.clone(), Secret::from(presented), self.cost());
+            let verify = move || {
+                let passed = hashed.verify(&presented);
+                if !passed {
+                    padding(cost, refusal_cost).for_each(hash_nothing);
+                }
+                passed
+            };
+            offload.hash(verify).await.ok().filter(|&passed| passed)?;
         }
         Some(Receipt(Some(hashed.clone())))
     }
+}
+
+/// Returns `None` after as long as a bcrypt hash of `cost` takes, in the same queue as real ones.
+pub(super) async fn refuse<T>(cost: Option<u32>, offload: &Offload) -> Option<T> {
+    let cost = cost?;
+    _ = offload.hash(move || hash_nothing(cost)).await;
+    None
+}
+
+/// The costs of the hashes that, after one of cost `spent`, add up to one of cost `total`.
+/// Each step of the cost doubles the work.
+fn padding(spent: Option<u32>, total: Option<u32>) -> Range<u32> {
+    total.map_or(0..0, |total| spent.map_or(total..total + 1, |spent| spent..total))
+}
+
+fn hash_nothing(cost: u32) {
+    _ = black_box(bcrypt::hash_with_salt(black_box(""), cost, [0; 16]));
 }
 
 impl BcryptHash {
@@ -100,7 +140,7 @@ impl BcryptHash {
     }
 }
 
-/// The text that a connection's NKey must sign.
+/// Makes the text that a connection's NKey must sign.
 pub(crate) fn new_nonce() -> String {
     BASE64URL_NOPAD.encode(&rand::random::<[u8; 11]>())
 }
@@ -115,4 +155,17 @@ pub(super) async fn is_signed(nkey: &str, nonce: &str, signature: &str, offload:
     let check =
         async move { KeyPair::from_public_key(&nkey)?.verify(nonce.as_bytes(), &signature) };
     matches!(offload.handshake(check).await, Ok(Ok(())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_refusal_does_the_same_number_of_rounds() {
+        for spent in [None, Some(4), Some(10), Some(11)] {
+            let costs = spent.into_iter().chain(padding(spent, Some(11)));
+            assert_eq!(costs.map(|cost| 1 << cost).sum::<u32>(), 1 << 11, "{spent:?}");
+        }
+    }
 }

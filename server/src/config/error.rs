@@ -1,12 +1,16 @@
 //! Why a configuration is refused, worded for the operator.
 //!
-//! Any value in a file may be a secret, even under a misspelt key. So an error holds no more of
-//! the file than the key that begins the line and whatever its maker has vouched for.
+//! Any value in a file may be a secret, even under a misspelt key. So an error quotes only the
+//! key that begins the line, and text that the code which made the error knows to be no secret.
 
 use std::fmt;
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+use super::escape::escape_controls;
+
+pub(super) type Result<T, E = ConfigError> = std::result::Result<T, E>;
 
 /// A fault in the flags, the config file or the [`Options`](super::Options). It holds no secret.
 ///
@@ -31,7 +35,7 @@ pub(super) struct Place {
     pub excerpt: Option<Excerpt>,
 }
 
-/// What may be shown of a line.
+/// The part of a line that an error may show.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Excerpt {
     pub line: usize,
@@ -44,26 +48,26 @@ impl ConfigError {
         Self(Box::new(Details { reason: reason.into(), ..Details::default() }))
     }
 
-    /// Says where the fault is, unless that is known more exactly.
+    /// Sets the place of the fault, unless the error has one.
     pub(super) fn at(mut self, place: impl FnOnce() -> Place) -> Self {
         self.0.place.get_or_insert_with(place);
         self
     }
 
-    /// Says which key the fault is in, unless that is known more exactly.
+    /// Sets the key that the fault is in, unless the error has one.
     pub(super) fn in_key(mut self, key: &'static str) -> Self {
         self.0.key.get_or_insert(key);
         self
     }
 
-    /// Says that the fault is this key, which its block does not have.
+    /// Records that the fault is a key which its block does not have.
     pub(super) fn of_unknown_key(mut self, key: &str) -> Self {
         self.0.unknown_key = Some(key.to_owned());
         self
     }
 
     pub(super) fn advise(mut self, advice: impl Into<String>) -> Self {
-        self.0.advice = Some(inert(&advice.into()));
+        self.0.advice = Some(escape_controls(&advice.into()));
         self
     }
 
@@ -78,7 +82,9 @@ impl ConfigError {
     fn headline(&self) -> String {
         let Details { place, key, reason, .. } = &*self.0;
         let place = place.as_ref().map(|place| place.name.as_str());
-        inert(&[place, *key, Some(reason)].into_iter().flatten().collect::<Vec<_>>().join(": "))
+        escape_controls(
+            &[place, *key, Some(reason)].into_iter().flatten().collect::<Vec<_>>().join(": "),
+        )
     }
 
     /// Several lines for a terminal, which point at the fault in its line.
@@ -103,12 +109,7 @@ impl fmt::Display for ConfigError {
 
 impl std::error::Error for ConfigError {}
 
-/// `text` with nothing in it that could break a line or drive a terminal.
-pub(super) fn inert(text: &str) -> String {
-    text.replace('\t', " ").replace(char::is_control, "\u{FFFD}")
-}
-
-/// The candidate that `word` is most likely a slip for.
+/// The candidate of which `word` is most likely a misspelling.
 pub(super) fn nearest<'a>(
     word: &str,
     candidates: impl Iterator<Item = &'a str>,

@@ -4,6 +4,7 @@
 //! `keys` reads it through one table for each kind of block, and `validate` checks the whole.
 
 mod error;
+mod escape;
 mod expiry;
 mod flags;
 mod keys;
@@ -15,6 +16,8 @@ mod transform;
 mod validate;
 
 pub use error::ConfigError;
+use error::Result;
+pub(crate) use escape::escape_controls;
 #[doc(hidden)]
 pub use flags::Command;
 #[doc(hidden)]
@@ -23,5 +26,3 @@ pub use mapping::{Destination, Mapping};
 pub use options::*;
 pub use source::Source;
 pub use transform::{Transform, TransformError};
-
-type Result<T, E = ConfigError> = std::result::Result<T, E>;

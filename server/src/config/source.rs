@@ -49,6 +49,10 @@ impl Source {
         running.check_reload(&options).map(|()| options)
     }
 
+    fn sets_login(&self) -> bool {
+        self.overrides.iter().any(|flag| flag.key.starts_with("authorization."))
+    }
+
     fn read(&self, running: Option<&Options>) -> Result<Options> {
         let load = Load::new(Access::System, self.ignore_unsupported);
         let mut root = match &self.path {
@@ -56,9 +60,14 @@ impl Source {
             None => syntax::parse_text("", &load)?,
         };
         if self.path.is_some() && root.entries()?.is_empty() {
+            // A file is also empty for a moment while an editor or a deployment rewrites it.
+            if running.is_some_and(|it| it.authorization.is_configured()) && !self.sets_login() {
+                let error = root.span.error("the file is empty, which would end authentication");
+                return Err(error.advise("write `authorization {}` if you mean that"));
+            }
             root.span.warn("the file sets nothing");
         }
-        let config_digest = self.path.is_some().then(|| root.digest());
+        let config_digest = self.path.is_some().then(|| syntax::digest(&root));
         for Override { flag, key, value } in &self.overrides {
             let span = Span::flag(format!("--{flag}"), &load);
             root = overlay(&root, key, Value { kind: Kind::Text(value.expose().into()), span });
@@ -67,7 +76,7 @@ impl Source {
     }
 }
 
-/// `block` with `value` at the dotted `key`. It comes last, so it also beats the key's synonyms.
+/// Returns `block` with `value` at the dotted `key`. The entry comes last, so it overrides synonyms.
 fn overlay(block: &Value, key: &str, value: Value) -> Value {
     let (name, inner_key) =
         key.split_once('.').map_or((key, None), |(name, rest)| (name, Some(rest)));
@@ -92,6 +101,12 @@ fn overlay(block: &Value, key: &str, value: Value) -> Value {
 }
 
 impl Options {
+    /// Checks that `new` differs only in options that a running node can change.
+    #[doc(hidden)]
+    pub fn check_reload(&self, new: &Self) -> Result<()> {
+        keys::check_reload(self, new)
+    }
+
     /// Reads and validates the text of a config file. Its paths start at the working directory.
     ///
     /// ```
@@ -103,7 +118,7 @@ impl Options {
         from_text(text, Access::System)
     }
 
-    /// The same for text that is not trusted: it can read no file and no environment variable.
+    /// Reads untrusted text, which can reach no file and no environment variable.
     #[doc(hidden)]
     pub fn from_isolated_config_text(text: &str) -> Result<Self> {
         from_text(text, Access::None)
@@ -112,5 +127,5 @@ impl Options {
 
 fn from_text(text: &str, access: Access) -> Result<Options> {
     let root = syntax::parse_text(text, &Load::new(access, false))?;
-    Ok(Options { config_digest: Some(root.digest()), ..keys::read(&root, None)? })
+    Ok(Options { config_digest: Some(syntax::digest(&root)), ..keys::read(&root, None)? })
 }

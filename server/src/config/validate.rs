@@ -27,12 +27,6 @@ impl Options {
         self.validate_users()
     }
 
-    /// Checks that `new` differs only in options that a running node can change.
-    #[doc(hidden)]
-    pub fn check_reload(&self, new: &Self) -> Result<()> {
-        super::keys::check_reload(self, new)
-    }
-
     fn validate_limits(&self) -> Result<()> {
         let Self { max_payload, max_pending, lame_duck_duration, lame_duck_grace_period, .. } =
             *self;

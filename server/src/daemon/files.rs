@@ -9,6 +9,8 @@ use midge_server::Addresses;
 use midge_server::config::{Address, Options};
 use tracing::error;
 
+use super::program::program_name;
+
 /// Writes the pid file, if there is to be one. It stays after the process has ended.
 pub fn write_pid(options: &Options) -> Result<(), String> {
     let Some(path) = &options.pid_file else { return Ok(()) };
@@ -25,7 +27,7 @@ pub fn with_pid_file<T, E: ToString>(
     let previous = path.and_then(|path| Some((path, fs::read(path).ok()?)));
     write_pid(options)?;
     start().map_err(|error| {
-        // The likely cause is a server that is running already, and the file is that one's.
+        // A start usually fails because a server is running already. Give its pid file back.
         if let Some((path, pid)) = previous {
             let _ = fs::write(path, pid);
         }
@@ -37,9 +39,9 @@ pub fn with_pid_file<T, E: ToString>(
 pub struct PortsFile(PathBuf);
 
 impl PortsFile {
-    /// Writes the file, if there is to be one. The server does without it if that fails.
+    /// Writes the file, if there is to be one. A failure is logged, and the server runs on.
     pub fn write(options: &Options, bound: &Addresses) -> Option<Self> {
-        let name = format!("{}_{}.ports", super::program_name(), process::id());
+        let name = format!("{}_{}.ports", program_name(), process::id());
         let path = options.ports_file_dir.as_ref()?.join(name);
         // Launchers read the file the moment it appears, so it must appear whole.
         let unfinished = path.with_extension("tmp");
@@ -54,7 +56,7 @@ impl PortsFile {
 
 impl Drop for PortsFile {
     fn drop(&mut self) {
-        // Whoever cleared the folder has done the job.
+        // The file may have been removed already.
         let _ = fs::remove_file(&self.0);
     }
 }

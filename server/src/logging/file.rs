@@ -1,4 +1,4 @@
-//! The log file, which is set aside when it reaches its size limit.
+//! The log file, which is rotated when it reaches its size limit.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::config::Logging;
 
-/// What follows the name of a file that was set aside. It is in UTC, so that names sort by age.
+/// The suffix of a rotated file. It is in UTC, so that names sort by age.
 const STAMP: &str = ".%Y.%m.%d.%H.%M.%S.%9f";
 
 pub(super) struct LogFile {
@@ -43,16 +43,16 @@ impl LogFile {
     }
 
     fn rotate(&mut self, max_files: Option<usize>) -> io::Result<()> {
-        // A name such as /dev/stderr is not ours to move.
+        // A name such as /dev/stderr must not be renamed.
         if !fs::symlink_metadata(&self.path).is_ok_and(|found| found.is_file()) {
             return Self::open(&self.path).map(|file| *self = Self { size: 0, ..file });
         }
-        let mut aside = self.path.clone().into_os_string();
-        aside.push(Timestamp::now().strftime(STAMP).to_string());
-        fs::rename(&self.path, aside)?;
+        let mut rotated = self.path.clone().into_os_string();
+        rotated.push(Timestamp::now().strftime(STAMP).to_string());
+        fs::rename(&self.path, rotated)?;
         *self = Self::open(&self.path)?;
         let Some(max_files) = max_files else { return Ok(()) };
-        self.set_aside()?
+        self.rotated_files()?
             .iter()
             .rev()
             .skip(max_files.saturating_sub(1))
@@ -60,7 +60,7 @@ impl LogFile {
     }
 
     /// The earlier files of this log, oldest first.
-    fn set_aside(&self) -> io::Result<Vec<PathBuf>> {
+    fn rotated_files(&self) -> io::Result<Vec<PathBuf>> {
         let path = std::path::absolute(&self.path)?;
         let is_ours = |other: &PathBuf| {
             let stamp = other
@@ -91,7 +91,7 @@ mod tests {
         for number in 1..=9 {
             log.append(&format!("{number}\n"), &settings).unwrap();
         }
-        let kept = log.set_aside().unwrap().into_iter().chain([path, stranger]);
+        let kept = log.rotated_files().unwrap().into_iter().chain([path, stranger]);
         let contents: Vec<_> = kept.map(|path| fs::read_to_string(path).unwrap()).collect();
         assert_eq!(contents, ["5\n6\n", "7\n8\n", "9\n", "logrotate's"]);
     }

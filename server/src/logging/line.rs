@@ -1,10 +1,10 @@
-//! One line of the log, and its two formats. No message can make itself two lines.
+//! One line of the log, and its two formats. A message never spans two lines.
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use tracing::Level;
 
-use crate::config::{LogFormat, Logging};
+use crate::config::{LogFormat, Logging, escape_controls};
 
 pub(super) struct Line {
     pub time: Timestamp,
@@ -35,7 +35,7 @@ impl From<Level> for Severity {
 }
 
 impl Severity {
-    /// Its name in text, its name in JSON, and its number in syslog.
+    /// The severity's name in text, its name in JSON, and its number in syslog.
     pub fn names(self) -> (&'static str, &'static str, u8) {
         match self {
             Self::Fatal => ("FTL", "fatal", 2),
@@ -53,22 +53,9 @@ impl Line {
         Self { time: Timestamp::now(), severity, message }
     }
 
-    /// The memory that it holds.
+    /// The bytes of memory that the line holds.
     pub fn size(&self) -> usize {
         size_of::<Self>() + self.message.capacity()
-    }
-
-    /// The message with control characters escaped, so that it cannot forge lines or drive a terminal.
-    pub fn inert_message(&self) -> String {
-        let mut text = String::with_capacity(self.message.len());
-        for c in self.message.chars() {
-            if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') {
-                text.extend(c.escape_default());
-            } else {
-                text.push(c);
-            }
-        }
-        text
     }
 
     /// The whole line, with its line end.
@@ -80,7 +67,7 @@ impl Line {
             LogFormat::Text => {
                 let time =
                     if settings.time { time("%Y/%m/%d %H:%M:%S%.6f ") } else { String::new() };
-                format!("[{pid}] {time}[{tag}] {}\n", self.inert_message())
+                format!("[{pid}] {time}[{tag}] {}\n", escape_controls(&self.message))
             }
             LogFormat::Json => {
                 let mut object =

@@ -13,7 +13,6 @@ use std::fmt::{self, Write as _};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
@@ -26,9 +25,8 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use crate::config::Logging;
 use line::{Line, Severity};
 pub(crate) use throttle::Throttle;
-use writer::{Job, Output, Writer};
+use writer::{Backlog, Job, MAX_QUEUED_BYTES, Output, Writer};
 
-const MAX_QUEUED_BYTES: usize = 4 << 20;
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
 /// A `tracing` subscriber, and the handle to its settings. Clones share one log.
@@ -37,13 +35,6 @@ pub struct Logger {
     jobs: Sender<Job>,
     backlog: Arc<Backlog>,
     settings: Arc<ArcSwap<Logging>>,
-}
-
-/// What the writer has yet to deal with.
-#[derive(Default)]
-struct Backlog {
-    bytes: AtomicUsize,
-    dropped_lines: AtomicU64,
 }
 
 impl Logger {
@@ -60,11 +51,11 @@ impl Logger {
         Ok(Self { jobs, backlog, settings: Arc::new(ArcSwap::from_pointee(settings.clone())) })
     }
 
-    /// Applies new settings. If their destination cannot be opened, the old one says so and stays.
+    /// Applies new settings. If the new destination cannot be opened, the old one stays in use.
     pub fn configure(&self, settings: &Logging) {
         self.settings.store(Arc::new(settings.clone()));
         tracing::callsite::rebuild_interest_cache();
-        // Also if nothing has changed, since the destination may not have opened last time.
+        // Sent even if the settings are the same, to retry a destination that failed to open.
         self.send(Job::Configure(Box::new(settings.clone())));
     }
 

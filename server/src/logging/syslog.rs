@@ -8,6 +8,7 @@ use socket2::{SockAddr, Socket, Type};
 use url::Url;
 
 use super::line::Line;
+use crate::config::escape_controls;
 
 const DEFAULT_PORT: u16 = 514;
 const DAEMON_FACILITY: u8 = 3 << 3;
@@ -18,6 +19,8 @@ pub(super) struct Syslog {
     address: SockAddr,
     kind: Type,
     socket: Socket,
+    /// The host name and a space. Empty on a Unix socket, where the daemon adds the name itself.
+    host: String,
 }
 
 impl Syslog {
@@ -48,20 +51,29 @@ impl Syslog {
     fn connect(address: SockAddr, kind: Type) -> io::Result<Self> {
         let socket = Socket::new(address.domain(), kind, None)?;
         socket.connect(&address)?;
-        Ok(Self { address, kind, socket })
+        let host = if address.is_unix() { String::new() } else { format!("{} ", host_name()) };
+        Ok(Self { address, kind, socket, host })
     }
 
     pub fn send(&mut self, line: &Line, pid: u32) -> io::Result<()> {
         let priority = DAEMON_FACILITY + line.severity.names().2;
         let time =
             line.time.to_zoned_datetime(TimeZone::system()).strftime("%b %e %H:%M:%S").to_string();
-        let text = format!("<{priority}>{time} midge-server[{pid}]: {}\n", line.inert_message());
+        let (host, message) = (&self.host, escape_controls(&line.message));
+        let text = format!("<{priority}>{time} {host}midge-server[{pid}]: {message}\n");
         self.socket.write_all(text.as_bytes()).or_else(|_| {
             // The daemon may have been restarted.
             *self = Self::connect(self.address.clone(), self.kind)?;
             self.socket.write_all(text.as_bytes())
         })
     }
+}
+
+/// The machine's name without its domain, as RFC 3164 asks.
+fn host_name() -> String {
+    let system = rustix::system::uname();
+    let name = system.nodename().to_string_lossy();
+    name.split(['.', ' ']).next().filter(|name| !name.is_empty()).unwrap_or("localhost").into()
 }
 
 #[cfg(test)]
@@ -72,13 +84,16 @@ mod tests {
     use crate::logging::line::Severity;
 
     #[test]
-    fn a_line_arrives_with_its_priority_and_tag() {
+    fn a_line_arrives_with_its_priority_host_and_tag() {
         let daemon = UdpSocket::bind("127.0.0.1:0").unwrap();
+        daemon.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
         let url = format!("udp://{}", daemon.local_addr().unwrap()).parse().unwrap();
         Syslog::remote(&url).unwrap().send(&Line::now(Severity::Error, "a\nb".into()), 7).unwrap();
-        let mut datagram = [0; 100];
+        let mut datagram = [0; 512];
         let length = daemon.recv(&mut datagram).unwrap();
         let text = std::str::from_utf8(&datagram[..length]).unwrap();
-        assert!(text.starts_with("<27>") && text.ends_with(" midge-server[7]: a\\nb\n"), "{text}");
+        let words: Vec<_> = text.split_whitespace().collect();
+        assert!(words[0].starts_with("<27>"), "{text}");
+        assert_eq!(words[3..], [&host_name(), "midge-server[7]:", "a\\nb"]);
     }
 }

@@ -1,21 +1,30 @@
-//! The thread that writes the log. It alone touches the destination, and so it alone may block.
+//! The thread that writes the log. No other thread touches the destination or blocks on it.
 
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::mpsc::{Receiver, Sender};
 
-use super::Backlog;
 use super::file::LogFile;
 use super::line::{Line, Severity};
 use super::syslog::Syslog;
 use crate::config::Logging;
 
+pub(super) const MAX_QUEUED_BYTES: usize = 4 << 20;
+
+/// The size of the queued lines, and the number of dropped lines that are still to be reported.
+#[derive(Default)]
+pub(super) struct Backlog {
+    pub bytes: AtomicUsize,
+    pub dropped_lines: AtomicU64,
+}
+
 pub(super) enum Job {
     Write(Line),
     Configure(Box<Logging>),
     Reopen,
-    /// Its channel is closed once all earlier jobs are done.
+    /// The sender is dropped once all earlier jobs are done.
     Flush(Sender<()>),
 }
 
@@ -53,10 +62,8 @@ impl Writer {
             match job {
                 Job::Write(line) => {
                     self.write(&line);
-                    // One notice for each jam, rather than one for each line that gets through.
-                    if self.backlog.bytes.fetch_sub(line.size(), Relaxed)
-                        <= super::MAX_QUEUED_BYTES / 2
-                    {
+                    // Dropped lines are reported once the queue has drained, not after every line.
+                    if self.backlog.bytes.fetch_sub(line.size(), Relaxed) <= MAX_QUEUED_BYTES / 2 {
                         self.report_dropped();
                     }
                 }
@@ -114,7 +121,7 @@ impl Writer {
             self.backlog.dropped_lines.fetch_add(1, Relaxed);
         }
         if line.severity == Severity::Fatal && !matches!(self.output, Output::Stream(_)) {
-            // This is a courtesy to whoever started the process; the log has it already.
+            // Whoever started the process should see the reason too. A failure loses nothing.
             let _ = io::stderr().write_all(line.format(&self.settings, self.pid).as_bytes());
         }
     }

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use data_encoding::{BASE64, BASE64URL_NOPAD};
 use midge_server::Node;
 use nkeys::KeyPair;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::fixture::{Wire, connect_line, node};
 
@@ -204,9 +205,10 @@ fn no_secret_reaches_the_log_even_when_tracing() {
         Wire::open(address.unwrap())
             .exchange(connect_line(&with_password("ann", "hush-configured")));
     });
-    server.kill().unwrap();
-    server.wait().unwrap();
+    // A clean exit writes out the whole log, which a kill would cut short.
+    kill_process(Pid::from_child(&server), Signal::TERM).unwrap();
     log.extend(lines);
+    server.wait().unwrap();
     assert!(logins.is_ok() && log.contains("CONNECT") && !log.contains("hush"), "{log}");
 }
 
@@ -237,4 +239,20 @@ fn logins_that_are_abandoned_in_the_bcrypt_queue_are_never_judged() {
     let endings: Vec<_> = guesses.iter_mut().map(Wire::until_closed).collect();
     assert!(endings.iter().any(Vec::is_empty));
     assert!(endings.iter().flatten().all(|answer| answer == REFUSED));
+}
+
+/// Only a lower bound is checked, which a busy machine cannot break.
+#[test]
+fn a_refusal_costs_a_bcrypt_hash_whether_or_not_the_user_exists() {
+    let [cheap, costly] = [4, 9].map(|cost| bcrypt::hash("pw", cost).unwrap());
+    let node = node(&format!(
+        "authorization {{ timeout: 30, users: [{{user: costly, password: '{costly}'}},
+            {{user: cheap, password: '{cheap}'}}, {{user: plain, password: pw}}, {{user: bare}}] }}"
+    ));
+    for user in ["costly", "cheap", "plain", "bare", "unknown"] {
+        let start = std::time::Instant::now();
+        assert!(!admits(&node, &with_password(user, "wrong")));
+        assert!(start.elapsed().as_millis() >= 5, "{user}");
+    }
+    assert!(admits(&node, &login("cheap")));
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 
@@ -182,17 +182,44 @@ fn a_second_server_on_the_same_port_fails_and_leaves_the_pid_file_to_the_first()
 fn a_reload_is_all_or_nothing_and_reaches_the_log() {
     let server = Server::start("max_payload: 100", &["-l", "log", "-n", "named"], &[]);
     fs::write(server.path("conf"), "max_payload: 200\nmax_pending: 1MB").unwrap();
-    server.signal(Signal::HUP);
+    let reload = || run(&["--signal", &format!("reload={}", server.process.id())]);
+    let refused = reload();
+    assert_eq!(refused.status.code(), Some(1));
+    assert!(text(&refused.stderr).contains("refused the reload: `max_pending`"));
     server.logged("Failed to reload server configuration: `max_pending`");
     assert_eq!(server.connect("").infos[0].max_payload, 100);
 
     fs::write(server.path("conf"), "max_payload: 16MB\ntrace: true\nlog_format: json").unwrap();
-    assert!(run(&["--signal", &format!("reload={}", server.process.id())]).status.success());
+    let accepted = reload();
+    assert_eq!((accepted.status.code(), text(&accepted.stderr)), (Some(0), ""));
     server.logged("\"msg\":\"max_payload is over 8MB");
     let mut client = server.connect("");
     assert_eq!(client.infos[0].max_payload, 16 << 20);
     client.send("SUB foo 1\r\n");
     server.logged("<<- [SUB foo 1]");
+}
+
+#[test]
+fn a_hangup_rotates_a_password_in_an_included_file() {
+    let secrets = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&secrets, "TOKEN: old").unwrap();
+    let config =
+        format!("include {:?}\nauthorization {{ token: $TOKEN, timeout: 30 }}", secrets.path());
+    let server = Server::start(&config, &["-l", "log"], &[]);
+    let mut client = server.connect("old");
+    fs::write(&secrets, "TOKEN: new").unwrap();
+    server.signal(Signal::HUP);
+    assert_eq!(client.until_closed(), ["-ERR 'Authorization Violation'"]);
+    server.logged("Reloaded");
+    server.connect("new");
+}
+
+#[test]
+fn a_process_that_cannot_answer_is_sent_the_reload_signal() {
+    let mut other = Command::new("sleep").arg("60").spawn().unwrap();
+    let output = run(&["--signal", &format!("reload={}", other.id())]);
+    assert_eq!(other.wait().unwrap().signal(), Some(Signal::HUP.as_raw()));
+    assert!(output.status.success() && text(&output.stderr).contains("only the log"));
 }
 
 #[test]
@@ -247,13 +274,15 @@ fn a_log_pipe_that_is_full_or_closed_stalls_neither_clients_nor_the_exit() {
 }
 
 #[test]
-fn a_users_password_may_not_come_from_an_empty_variable() {
+fn a_login_may_not_come_from_an_empty_variable() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("conf");
     for login in [
         "user: ann, password: $PW",
         "user: $PW, password: $PW",
         "users: [{ user: ann, password: $PW }]",
+        "user: $PW",
+        "token: $PW",
     ] {
         fs::write(&path, format!("authorization {{ {login} }}")).unwrap();
         let output =

@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use midge_proto::Filter;
 use nkeys::KeyPairType;
 
+use super::account_hash::AccountHashes;
 use super::table::{Table, keys};
 use super::{auth, imports, mappings, permissions};
-use crate::config::syntax::{Span, Value};
+use crate::config::syntax::{Entry, Span, Value};
 use crate::config::{
     Account, AccountLimits, Export, ExportKind, GLOBAL_ACCOUNT, MessageTrace, Options, Permissions,
     ResponseType, Responses, Result, User,
@@ -18,20 +19,16 @@ pub(super) struct Draft {
     users: Vec<User>,
     default_permissions: Option<Permissions>,
     imports: Vec<imports::Request>,
-    /// The names of other accounts in exports.
-    guests: Vec<Value>,
+    /// The accounts that its exports name, which must exist.
+    importers: Vec<Value>,
 }
 
-impl Default for Draft {
-    fn default() -> Self {
-        let account = Account::new("");
-        Self {
-            account,
-            users: Vec::new(),
-            default_permissions: None,
-            imports: Vec::new(),
-            guests: Vec::new(),
-        }
+impl Draft {
+    fn new(name: &str, span: &Span) -> Result<Self> {
+        let account = Account::new(name);
+        account.validate().map_err(|error| span.blame(error))?;
+        let (users, default_permissions, imports, importers) = Default::default();
+        Ok(Self { account, users, default_permissions, imports, importers })
     }
 }
 
@@ -41,11 +38,12 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// The [permissions](#permissions) of those users who have none of their own.
     "default_permissions" => draft.default_permissions = Some(permissions::read(value)?);
     /// A list of [exports](#an-export).
-    "exports" => draft.account.exports = value.each(|value| export(value, &mut draft.guests))?;
+    "exports" => draft.account.exports =
+        value.each(|value| export(value, &draft.account.name, &mut draft.importers))?;
     /// A list of [imports](#an-import).
-    "imports" => draft.imports = value.each(imports::read)?;
+    "imports" => draft.imports = value.each(|value| imports::read(value, &draft.account.name))?;
     /// A block of [mappings](accounts.md#mappings).
-    "mappings maps" => draft.account.mappings = mappings::read(value)?;
+    "mappings maps" => draft.account.mappings = mappings::read(value, &draft.account.name)?;
     /// A block of [limits](#account-limits).
     "limits" => draft.account.limits = value.read(LIMIT_KEYS)?;
     /// Accounts are known by name. The key is only checked for its form.
@@ -120,7 +118,7 @@ pub(super) const EXPORT_KEYS: Table<ExportDraft> = keys! { |draft, value|
             return Err(error.advise("leave the key out to allow any, or the export to allow none"));
         }
     };
-    /// In place of `accounts`: the token, a `*`, that must be the importer's name. The first is 1.
+    /// The token, a `*`, that must be the importer's name. The first is 1. With `accounts`, both must hold.
     "account_token_position" => draft.position =
         Some(value.limit()?.ok_or_else(|| value.expected("a position, counted from 1"))?);
     /// `singleton` passes one response; `stream` and `chunked` all, up to an empty one.
@@ -141,7 +139,7 @@ pub(super) const EXPORT_KEYS: Table<ExportDraft> = keys! { |draft, value|
     "latency".lacking();
 };
 
-fn export(value: &Value, guests: &mut Vec<Value>) -> Result<Export> {
+fn export(value: &Value, exporter: &str, importers: &mut Vec<Value>) -> Result<Export> {
     let ExportDraft { stream, service, accounts, position, responses, allow_trace } =
         value.read(EXPORT_KEYS)?;
     if allow_trace && service.is_none() {
@@ -154,44 +152,34 @@ fn export(value: &Value, guests: &mut Vec<Value>) -> Result<Export> {
         (None, Some(subject), _) => (subject, ExportKind::Service(responses.unwrap_or_default())),
         _ => return Err(value.span.error("an export has either `stream` or `service`")),
     };
-    let filter = subject.filter()?;
+    let filter = AccountHashes::of(exporter).resolve(&subject)?.filter()?;
     if position.is_some_and(|position| filter.tokens().nth(position - 1) != Some(b"*")) {
         return Err(subject.expected("a `*` at the `account_token_position`"));
     }
-    if position.is_some() && !accounts.is_empty() {
-        value.span.warn("`account_token_position` alone decides who may import, not `accounts`");
-    }
     let names =
         accounts.iter().map(|name| name.text().map(String::from)).collect::<Result<Vec<_>>>()?;
-    guests.extend(accounts);
+    importers.extend(accounts);
     let accounts = Some(names).filter(|names| !names.is_empty());
     Ok(Export { subject: filter, kind, accounts, account_token_position: position, allow_trace })
 }
 
 pub(super) fn read(value: &Value) -> Result<Vec<Draft>> {
     if value.is_block() {
-        value
-            .named()?
-            .map(|entry| named(entry.value.read(KEYS)?, &entry.key, &entry.key_span))
-            .collect()
+        let read =
+            |entry: &Entry| entry.value.read_into(Draft::new(&entry.key, &entry.key_span)?, KEYS);
+        value.named()?.map(read).collect()
     } else {
-        value.each(|name| named(Draft::default(), name.text()?, &name.span))
+        value.each(|name| Draft::new(name.text()?, &name.span))
     }
-}
-
-fn named(mut draft: Draft, name: &str, span: &Span) -> Result<Draft> {
-    draft.account.name = name.into();
-    draft.account.validate().map_err(|error| span.blame(error))?;
-    Ok(draft)
 }
 
 /// Adds the accounts and their users to `options`.
 pub(super) fn finish(drafts: Vec<Draft>, options: &mut Options) -> Result<()> {
     let names: HashSet<&str> =
         drafts.iter().map(|draft| &*draft.account.name).chain([GLOBAL_ACCOUNT]).collect();
-    for guest in drafts.iter().flat_map(|draft| &draft.guests) {
-        if !names.contains(guest.text()?) {
-            return Err(imports::no_such_account(guest, names.iter().copied()));
+    for importer in drafts.iter().flat_map(|draft| &draft.importers) {
+        if !names.contains(importer.text()?) {
+            return Err(imports::no_such_account(importer, names.iter().copied()));
         }
     }
     let mut requests = Vec::new();

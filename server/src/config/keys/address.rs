@@ -12,7 +12,7 @@ use crate::config::{Address, Credentials, Result, RouteUrl};
 
 const DEFAULT_ROUTE_PORT: u16 = 6222;
 
-/// What has been said about where a listener binds.
+/// The host and port that the configuration gives for a listener.
 #[derive(Default)]
 pub(super) struct Listen {
     pub host: Option<String>,
@@ -82,7 +82,7 @@ fn parse_address(text: &str, default_port: u16) -> Option<Address> {
     Some(Address::new(parse_host(host)?, port.map_or(Ok(default_port), str::parse).ok()?))
 }
 
-// A URL may hold a password, so no error here shows a value that could be one.
+// A URL may hold a password, so no error here shows a value that could be a URL.
 impl Value {
     pub(super) fn host(&self) -> Result<Option<String>> {
         let wrong = || self.span.error("expected a host name or an IP address, without a port");
@@ -113,7 +113,7 @@ impl Value {
         urls.map(|url| {
             let url = self.with_text(url);
             let (credentials, rest) = split_url(&url)?;
-            // As in Go, `nats://:6222` is on this machine.
+            // As with nats-server, `nats://:6222` means this machine.
             let rest = format!("{}{rest}", if rest.starts_with(':') { LOOPBACK } else { "" });
             let address =
                 parse_address(&rest, DEFAULT_ROUTE_PORT).filter(|address| address.port != 0);
@@ -126,6 +126,12 @@ impl Value {
     /// Sets `listen` from an address or a URL, and returns the URL's credentials.
     pub(super) fn listen_url(&self, listen: &mut Listen) -> Result<Option<Credentials>> {
         let (credentials, rest) = split_url(self)?;
+        // This is what `nats://$USER:$PASSWORD@host` becomes if a shell variable is unset.
+        if credentials.as_ref().is_some_and(|it| it.user.is_empty())
+            || self.text()?.ends_with(&format!(":@{rest}"))
+        {
+            return Err(self.span.error("the user or the password in this URL is empty"));
+        }
         listen.set(&self.with_text(rest)).map(|()| credentials)
     }
 

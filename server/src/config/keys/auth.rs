@@ -48,7 +48,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "proxy_required".lacking_guard();
 };
 
-/// A way in that is given by a flag replaces the file's, though it be of the other kind.
+/// A flag's token replaces the file's user, and a flag's user replaces the file's token.
 fn yields_to(earlier: &Value, later: &Value) -> bool {
     later.span.is_flag() && !earlier.span.is_flag()
 }
@@ -59,7 +59,7 @@ pub(super) fn default_timeout(tls: Option<&Tls>) -> Option<Duration> {
 }
 
 impl Draft {
-    /// The one token or the one user.
+    /// Returns the single token or the single user, if there is one.
     pub fn login(&self) -> Result<(Option<Secret>, Option<Credentials>)> {
         let secret = |value: &Option<Value>| value.as_ref().map_or(Ok(None), Value::secret);
         let (token, password) = (secret(&self.token)?, secret(&self.password)?);
@@ -67,29 +67,26 @@ impl Draft {
         // Beside `users`, a variable named `PASS` is common, and is no fault.
         let has_users = self.users.as_ref().is_some_and(|(users, _)| !users.is_empty());
         let is_open = user.is_none() && token.is_none() && !has_users;
-        match (&self.token, &self.password) {
-            (Some(value), _) if token.is_some() && user.is_some() => {
-                return Err(value.span.error("there may be a token or a user, not both"));
-            }
-            (_, Some(value)) if password.is_some() && is_open => {
+        if let Some(value) = self.token.as_ref().filter(|_| token.is_some() && user.is_some()) {
+            return Err(value.span.error("there may be a token or a user, not both"));
+        }
+        if let Some(value) = self.token.iter().chain(&self.user).next().filter(|_| is_open) {
+            let error = value.span.error_showing("this is empty, so it would protect nothing");
+            return Err(error.advise("set it, or leave it out to let anybody in"));
+        }
+        match &self.password {
+            Some(value) if is_open && password.is_some() => {
                 return Err(value
                     .span
                     .error("this password has no user, so it would protect nothing"));
             }
-            (Some(value), _) if is_open => {
-                value.span.warn("the token is empty, so none is needed");
-            }
+            Some(value) if is_open || user.is_some() => _ = check_password(value)?,
             _ => {}
-        }
-        if let Some(value) =
-            self.password.as_ref().filter(|_| user.is_some() || is_open && self.user.is_some())
-        {
-            check_password(value)?;
         }
         Ok((token, user.map(|user| Credentials { user, password: password.unwrap_or_default() })))
     }
 
-    /// The same for a listener that cannot have a list of users.
+    /// Like [`Self::login`], for a listener that cannot have a list of users.
     pub fn login_only(&self) -> Result<(Option<Secret>, Option<Credentials>)> {
         match &self.users {
             Some((_, span)) => Err(span.error("`users` belongs in the top-level `authorization`")),
@@ -97,19 +94,43 @@ impl Draft {
         }
     }
 
+    fn asks_for_login(&self) -> bool {
+        self.user.is_some() || self.token.is_some() || self.users.is_some()
+    }
+
+    /// Reads the block that replaces this one, and refuses it if it drops the login.
+    pub fn replaced_by(&self, value: &Value) -> Result<Self> {
+        let later = value.read(KEYS)?;
+        if self.asks_for_login() && !later.asks_for_login() {
+            let error = value.span.error("this block replaces an earlier one, and drops its login");
+            return Err(error.advise("merge the two blocks"));
+        }
+        Ok(later)
+    }
+
+    /// Sets the node's logins. `options` must have the accounts' users already.
     pub fn finish(self, options: &mut Options) -> Result<()> {
         let authorization = &mut options.authorization;
         (authorization.token, authorization.user) = self.login()?;
         let timeout = self.timeout.or(default_timeout(options.tls.as_ref()));
         authorization.timeout = timeout.unwrap_or(authorization.timeout);
-        let users = self.users.map(|(users, _)| users).unwrap_or_default();
+        let users = match self.users {
+            Some((users, span)) if users.is_empty() && !authorization.is_configured() => {
+                let error = span.error("an empty list of users would let anybody in");
+                return Err(error.advise("add a user, or leave the key out if you mean that"));
+            }
+            users => users.map(|(users, _)| users).unwrap_or_default(),
+        };
         if let Some(defaults) = self.permissions.as_ref().filter(|_| users.is_empty()) {
-            defaults
-                .span
-                .warn("these permissions apply only to `users` of this block, and it has none");
+            let error =
+                defaults.span.error("these apply only to this block's `users`, and it has none");
+            return Err(error.advise(
+                "list the user in `users: [{ user: …, password: … }]`, or give each account its own \
+                 `default_permissions`",
+            ));
         }
         let defaults = self.permissions.as_ref().map(permissions::read).transpose()?;
-        authorization.users = enrol(users, GLOBAL_ACCOUNT, defaults.as_ref()).collect();
+        authorization.users.splice(..0, enrol(users, GLOBAL_ACCOUNT, defaults.as_ref()));
         Ok(())
     }
 }
@@ -168,16 +189,16 @@ pub(super) fn users(value: &Value) -> Result<Vec<User>> {
     })
 }
 
-/// A variable that was left blank must not let anybody in by name alone.
+/// Refuses an empty variable or flag, which would let anybody in by name alone.
 fn check_password(value: &Value) -> Result<&Value> {
-    if value.text()?.is_empty() && value.span.is_environment() {
-        let error = value.span.error_showing("this environment variable is empty");
-        return Err(error.advise("set it, or leave the key out for a user without a password"));
+    if value.text()?.is_empty() && (value.span.is_environment() || value.span.is_flag()) {
+        let error = value.span.error_showing("the password is empty");
+        return Err(error.advise("set it, or leave it out for a user without a password"));
     }
     Ok(value)
 }
 
-/// A wrong one is not shown, since it may be the seed.
+/// Reads a public NKey. An error does not show the value, since it may be the seed.
 pub(super) fn public_nkey(value: &Value, kind: KeyPairType) -> Result<String> {
     const LENGTH: usize = 56;
     let text = value.text()?;
@@ -190,7 +211,7 @@ pub(super) fn public_nkey(value: &Value, kind: KeyPairType) -> Result<String> {
 }
 
 fn connection_types(value: &Value) -> Result<ConnectionTypes> {
-    // The others name listeners that midge lacks; a user who has only those cannot connect.
+    // midge has only the first two listeners. A user who is allowed neither cannot connect.
     const ALL: [&str; 7] =
         ["STANDARD", "WEBSOCKET", "LEAFNODE", "LEAFNODE_WS", "MQTT", "MQTT_WS", "IN_PROCESS"];
     let listed = value.each(|name| name.choice(&ALL.map(|name| (name, name))))?;

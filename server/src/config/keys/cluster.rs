@@ -18,7 +18,8 @@ pub(super) struct Draft {
     authorization: auth::Draft,
     permissions: Option<Value>,
     routes: Option<Span>,
-    routes_ask_for_tls: bool,
+    /// A `tls://` URL among the routes or in `listen`.
+    tls_url: Option<Span>,
     ping_max: Option<u32>,
 }
 
@@ -32,20 +33,22 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "port".default("off").fixed(same!(|o| cluster(o).map(|c| c.listen.port)))
         => draft.listen.port = value.port()?;
     /// `host:port`, `:port` or a port.
-    "listen".fixed(same!(|o| cluster(o).map(|c| &c.listen)))
-        => draft.url_credentials = value.listen_url(&mut draft.listen)?;
+    "listen".fixed(same!(|o| cluster(o).map(|c| &c.listen))) => {
+        draft.url_credentials = value.listen_url(&mut draft.listen)?;
+        draft.note_tls_url(value);
+    };
     /// The peers to dial, as `nats://user:password@host:port`. The list may include this node.
     "routes" => {
         draft.cluster.routes = value.each(Value::routes)?.concat();
         draft.routes = Some(value.span.clone());
-        draft.routes_ask_for_tls = value.each(|url| Ok(asks_for_tls(url.text()?)))?.contains(&true);
+        value.items().iter().for_each(|urls| draft.note_tls_url(urls));
     };
     /// The `host` or `host:port` that peers are told in place of the real one.
     "advertise cluster_advertise" => draft.cluster.advertise = value.advertised()?;
     /// Tell clients of no other node, and other nodes' clients not of this one.
     "no_advertise".default("false") => draft.cluster.no_advertise = value.boolean()?;
     /// A [block](#authorization): the `user`, `password` and `timeout` for routes.
-    "authorization" => draft.authorization = value.read(auth::KEYS)?;
+    "authorization".cumulative() => draft.authorization = draft.authorization.replaced_by(value)?;
     /// A [block](#tls): mutual TLS for routes.
     "tls" => draft.cluster.tls = tls::read(value)?;
     /// A [block](#permissions) with `import` and `export`: the subjects that may cross routes.
@@ -71,11 +74,14 @@ fn cluster(options: &Options) -> Option<&Cluster> {
     options.cluster.as_ref()
 }
 
-fn asks_for_tls(urls: &str) -> bool {
-    urls.split(',').any(|url| url.trim().to_ascii_lowercase().starts_with("tls://"))
-}
-
 impl Draft {
+    fn note_tls_url(&mut self, urls: &Value) {
+        let is_tls = |url: &str| url.trim().to_ascii_lowercase().starts_with("tls://");
+        if urls.text().is_ok_and(|urls| urls.split(',').any(is_tls)) {
+            self.tls_url = Some(urls.span.clone());
+        }
+    }
+
     pub fn finish(
         self,
         options: &mut Options,
@@ -90,17 +96,19 @@ impl Draft {
         let timeout = authorization.timeout.or(auth::default_timeout(cluster.tls.as_ref()));
         cluster.auth_timeout = timeout.unwrap_or(cluster.auth_timeout);
         if let (Some(_), Some(inner)) = (&self.permissions, &authorization.permissions) {
-            inner.span.warn("the cluster's own `permissions` replace these");
+            let error = inner.span.error("the cluster's own `permissions` would replace these");
+            return Err(error.advise("merge them into the cluster's own"));
         }
-        // Early releases had the permissions inside `authorization`.
+        // Early releases of nats-server had the permissions inside `authorization`.
         if let Some(value) = self.permissions.or(authorization.permissions) {
             cluster.permissions = permissions::read_for_routes(&value)?;
         }
         cluster.ping_max = self.ping_max.unwrap_or_else(|| default_ping_max(cluster.ping_interval));
         if let Some(tls) = &mut cluster.tls {
             tls.verify = true;
-        } else if let Some(routes) = self.routes.as_ref().filter(|_| self.routes_ask_for_tls) {
-            routes.warn("`tls://` encrypts nothing without the cluster's `tls` block");
+        } else if let Some(url) = self.tls_url {
+            let error = url.error("`tls://` encrypts nothing without the cluster's `tls` block");
+            return Err(error.advise("add that block, or write `nats://` for a plain route"));
         }
 
         let requires_login = cluster.credentials.is_some() || cluster.tls.is_some();
@@ -147,7 +155,7 @@ fn check_reachable(cluster: &Cluster) -> Result<()> {
     }
 }
 
-/// Keeps the default patience with a silent peer, whatever the interval.
+/// Drops a silent peer after the default time, whatever the ping interval.
 fn default_ping_max(interval: Duration) -> u32 {
     let defaults = Cluster::default();
     let patience = defaults.ping_interval * defaults.ping_max;

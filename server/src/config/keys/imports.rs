@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use midge_proto::Filter;
 
+use super::account_hash::AccountHashes;
 use super::table::{Table, keys};
 use crate::config::error::nearest;
 use crate::config::syntax::Value;
@@ -17,7 +18,7 @@ pub(super) struct Request {
     is_service: bool,
     exporter: Value,
     subject: Value,
-    /// In the direction that messages travel.
+    /// Rewrites subjects in the direction that messages travel.
     transform: Transform,
     share: bool,
     allow_trace: bool,
@@ -55,7 +56,7 @@ const EXPORTER_KEYS: Table<(Option<Value>, Option<Value>)> = keys! { |draft, val
     "subject" => draft.1 = Some(value.clone());
 };
 
-pub(super) fn read(value: &Value) -> Result<Request> {
+pub(super) fn read(value: &Value, importer: &str) -> Result<Request> {
     let Draft { stream, service, prefix, to, share, allow_trace } = value.read(KEYS)?;
     if allow_trace && stream.is_none() {
         let error = value.span.error("only a stream import has `allow_trace`");
@@ -69,6 +70,9 @@ pub(super) fn read(value: &Value) -> Result<Request> {
     let (Some(exporter), Some(subject)) = source.read(EXPORTER_KEYS)? else {
         return Err(source.span.error("this needs an `account` and a `subject`"));
     };
+    let hashes = AccountHashes { own: Some(importer), exporter: Some(exporter.text()?) };
+    let resolve = |value: Option<Value>| value.map(|value| hashes.resolve(&value)).transpose();
+    let (subject, prefix, to) = (hashes.resolve(&subject)?, resolve(prefix)?, resolve(to)?);
     let filter = subject.filter()?;
     let (transform, culprit) = match (&prefix, &to) {
         (Some(prefix), Some(_)) if !is_service => {
@@ -172,16 +176,22 @@ fn grant<'a>(request: &Request, exporter: &'a Account, importer: &str) -> Result
     let is_of_kind = |export: &&Export| (export.kind != ExportKind::Stream) == request.is_service;
     let mut covering: Vec<_> = exporter.exports.iter().filter(is_of_kind).collect();
     covering.retain(|export| export.subject.covers(wanted.borrowed()));
-    // An export of the very subject has the last word, so that it can be stricter than a wide one.
+    // An export of exactly this subject overrides wider ones, so that it can be stricter.
     if covering.iter().any(|export| export.subject == wanted) {
         covering.retain(|export| export.subject == wanted);
     }
     let is_restricted =
         |export: &Export| export.accounts.is_some() || export.account_token_position.is_some();
-    let admits = |export: &Export| match (export.account_token_position, &export.accounts) {
-        (Some(position), _) => wanted.tokens().nth(position - 1) == Some(importer.as_bytes()),
-        (None, Some(accounts)) => accounts.iter().any(|name| name == importer),
-        (None, None) => {
+    let admits = |export: &Export| {
+        let is_named_at =
+            |position: usize| wanted.tokens().nth(position - 1) == Some(importer.as_bytes());
+        if is_restricted(export) {
+            export.account_token_position.is_none_or(is_named_at)
+                && export
+                    .accounts
+                    .as_ref()
+                    .is_none_or(|names| names.iter().any(|it| it == importer))
+        } else {
             !covering.iter().any(|twin| twin.subject == export.subject && is_restricted(twin))
         }
     };
@@ -194,14 +204,14 @@ fn grant<'a>(request: &Request, exporter: &'a Account, importer: &str) -> Result
     })
 }
 
-/// The way of an import's messages, between accounts known by their positions.
+/// The direction of an import's messages. Accounts are given by their positions.
 struct Flow<'a> {
     from: usize,
     to: usize,
     request: &'a Request,
 }
 
-/// A flow whose messages could come round to it again through flows of its own kind.
+/// Finds a flow whose messages could return to it through flows of the same kind.
 fn find_cycle<'a>(flows: &'a [Flow<'a>]) -> Option<&'a Flow<'a>> {
     #[derive(Clone, Copy, PartialEq)]
     enum Visit {

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::account_hash::AccountHashes;
 use super::table::{Table, keys};
-use crate::config::syntax::{Entry, Value};
+use crate::config::syntax::{Entry, Kind, Value};
 use crate::config::{Destination, Mapping, Result, Transform};
 
 #[derive(Default)]
@@ -18,25 +19,28 @@ pub(super) const DESTINATION_KEYS: Table<Draft> = keys! { |draft, value|
     "destination dest" => draft.subject = Some(value.clone());
     /// Its share of the messages, from 0 to 100, as `60` or `60%`. Required.
     "weight" => draft.weight = Some(value.percentage(0)?);
-    /// Confines it to nodes of this cluster, which then ignore the destinations that name none.
+    /// Confines the destination to nodes of this cluster, which then ignore the destinations that name none.
     "cluster" => draft.cluster = value.string()?;
 };
 
-pub(super) fn read(value: &Value) -> Result<Vec<Mapping>> {
-    value.named()?.map(mapping).collect()
+pub(super) fn read(value: &Value, account: &str) -> Result<Vec<Mapping>> {
+    value.named()?.map(|entry| mapping(entry, AccountHashes::of(account))).collect()
 }
 
-fn mapping(Entry { key, key_span, value, .. }: &Entry) -> Result<Mapping> {
-    let source = key
-        .parse()
-        .map_err(|error| key_span.error_showing(format!("not a valid subject: {error}")))?;
+fn mapping(
+    Entry { key, key_span, value, .. }: &Entry,
+    hashes: AccountHashes<'_>,
+) -> Result<Mapping> {
+    let key = hashes.resolve(&Value { kind: Kind::Text(key.clone()), span: key_span.clone() })?;
+    let source = key.filter()?;
+    let transform_to = |destination: &Value| transform(key.text()?, &hashes.resolve(destination)?);
     let destinations = match value.text() {
         Ok(_) => {
-            vec![Destination { transform: transform(key, value)?, weight: 100, cluster: None }]
+            vec![Destination { transform: transform_to(value)?, weight: 100, cluster: None }]
         }
         Err(_) => value.each(|value| match value.read(DESTINATION_KEYS)? {
             Draft { subject: Some(subject), weight: Some(weight), cluster } => {
-                Ok(Destination { transform: transform(key, &subject)?, weight, cluster })
+                Ok(Destination { transform: transform_to(&subject)?, weight, cluster })
             }
             _ => Err(value.span.error("this needs a `destination` and a `weight`")),
         })?,

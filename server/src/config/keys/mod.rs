@@ -5,6 +5,7 @@
 //! and the reference in the manual all come from these tables. A table fills a draft, and what
 //! depends on several keys is settled when the draft is finished.
 
+mod account_hash;
 mod accounts;
 mod address;
 mod auth;
@@ -26,7 +27,7 @@ pub(super) use reference::{check_reload, reference};
 use super::syntax::Value;
 use super::{ConfigError, Options, Result};
 
-/// Reads and validates a whole configuration. `running` is the one in force, if this is a reload.
+/// Reads and validates a whole configuration. On a reload, `running` is the one in force.
 pub(super) fn read(root: &Value, running: Option<&Options>) -> Result<Options> {
     let load = root.span.load();
     let finished = root.read(server::KEYS).and_then(|draft| draft.finish(load, running));

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::account_hash::AccountHashes;
 use super::table::{Table, keys};
 use crate::config::syntax::Value;
 use crate::config::{AllowResponses, Permissions, Result, RoutePermissions, Rule, Rules};
@@ -10,7 +11,7 @@ pub(super) const KEYS: Table<Permissions> = keys! { |draft, value|
     /// What may be published, or what routes may bring: a subject, a list, or
     /// [`allow` and `deny`](#allow-and-deny).
     "publish pub import".default("everything") => draft.publish = rules_without_queues(value)?;
-    /// The same for what may be received, or what routes may take. A user's entries may be
+    /// What may be received, or what routes may take, in the same forms. A user's entries may be
     /// `"subject queue"`.
     "subscribe sub export".default("everything") => draft.subscribe = rules(value)?;
     /// `true` or a [block](#allow_responses): lets the user answer the requests that it receives.
@@ -26,8 +27,8 @@ pub(super) const KEYS: Table<Permissions> = keys! { |draft, value|
 pub(super) const RULE_KEYS: Table<Rules> = keys! { |draft, value|
     /// A subject or a list, which may not be empty.
     "allow".default("everything") => draft.allow = allow_list(value)?;
-    /// A subject or a list of exceptions, which always win.
-    "deny" => draft.deny = value.each(rule)?;
+    /// A subject or a list of exceptions, which always win. If the key is repeated, all apply.
+    "deny".cumulative() => draft.deny.extend(value.each(rule)?);
 };
 
 pub(super) const RESPONSE_KEYS: Table<AllowResponses> = keys! { |draft, value|
@@ -88,7 +89,8 @@ fn allow_list(value: &Value) -> Result<Vec<Rule>> {
 }
 
 fn rule(value: &Value) -> Result<Rule> {
-    let filter = |text| value.with_text(text).filter();
+    // An account hash would stay literal here, and a `deny` with one would match nothing.
+    let filter = |text| AccountHashes::default().resolve(&value.with_text(text))?.filter();
     match value.text()?.split_ascii_whitespace().collect::<Vec<_>>()[..] {
         [subject] => Ok(Rule { subject: filter(subject)?, queue: None }),
         [subject, queue] => Ok(Rule { subject: filter(subject)?, queue: Some(filter(queue)?) }),

@@ -23,7 +23,7 @@ pub(super) struct Draft {
     accounts: Vec<accounts::Draft>,
     no_system_account: bool,
     trace_verbose: bool,
-    /// A flag has the last word over the keys that imply `trace`.
+    /// Whether a flag set `trace`, which then overrides the keys that imply it.
     is_trace_settled: bool,
     cluster: cluster::Draft,
     websocket: websocket::Draft,
@@ -97,7 +97,8 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
         => draft.options.scheduling_hints = value.boolean()?;
 
     /// A [block](#authorization): who may connect.
-    "authorization" => draft.authorization = Some(value.read(auth::KEYS)?);
+    "authorization".cumulative()
+        => draft.authorization = Some(draft.authorization.take().unwrap_or_default().replaced_by(value)?);
     /// The listed user that a client without credentials becomes.
     "no_auth_user" => draft.options.authorization.no_auth_user = value.string()?;
     /// A [block](#tls): TLS for clients.
@@ -108,7 +109,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// A block of [accounts](#an-account) by name, or a list of names.
     "accounts" => draft.accounts = accounts::read(value)?;
     /// A block of [mappings](accounts.md#mappings) for the global account.
-    "mappings maps" => draft.options.mappings = mappings::read(value)?;
+    "mappings maps" => draft.options.mappings = mappings::read(value, GLOBAL_ACCOUNT)?;
     /// The account that gets events and system requests.
     "system_account system".default("`$SYS`").fixed(same!(|o| o.system_account))
         => draft.options.system_account = value.string()?.or(draft.options.system_account.take());
@@ -124,12 +125,12 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// The port of HTTP monitoring.
     "http_port monitor_port".default("off").fixed(same!(|o| monitor(o, false).map(|m| m.listen.port)))
         => draft.http.port = value.port()?;
-    /// The same as `host:port`.
+    /// The `host:port` of HTTP monitoring.
     "http".fixed(same!(|o| monitor(o, false).map(|m| &m.listen))) => draft.http.set(value)?;
     /// The port of HTTPS monitoring, which uses the certificate of `tls`.
     "https_port".default("off").fixed(same!(|o| monitor(o, true).map(|m| m.listen.port)))
         => draft.https.port = value.port()?;
-    /// The same as `host:port`.
+    /// The `host:port` of HTTPS monitoring.
     "https".fixed(same!(|o| monitor(o, true).map(|m| &m.listen))) => draft.https.set(value)?;
     /// A prefix for every monitoring path.
     "http_base_path".fixed(same!(|o| o.monitor.as_ref().map(|m| &m.base_path)))
@@ -251,8 +252,8 @@ impl Draft {
         let logging = &mut options.logging;
         logging.trace |= !self.is_trace_settled && (self.trace_verbose || logging.trace_headers);
         let has_authorization = authorization.is_some();
-        authorization.unwrap_or_default().finish(&mut options)?;
         accounts::finish(accounts, &mut options)?;
+        authorization.unwrap_or_default().finish(&mut options)?;
         options.authorization.allow_anonymous = !has_authorization && admits_anonymous(&options);
 
         let interfaces = Interfaces::new(listen.host.clone(), load)?;
@@ -290,7 +291,7 @@ impl Draft {
     }
 }
 
-/// Giving only the system account users is the usual way to watch an otherwise open node.
+/// Whether only the system account has users. That is the usual way to watch an open node.
 fn admits_anonymous(options: &Options) -> bool {
     let system = options.system_account.as_deref().filter(|name| *name != GLOBAL_ACCOUNT);
     let is_only_account = matches!(&options.accounts[..], [only] if Some(&*only.name) == system);

@@ -45,7 +45,7 @@ pub(super) struct Key<T> {
     pub apply: fn(&mut T, &Value) -> Result<()>,
 }
 
-/// All that is known of an option but its effect.
+/// An option's spellings, description and marks.
 pub(super) struct About {
     names: &'static str,
     pub help: &'static str,
@@ -54,16 +54,17 @@ pub(super) struct About {
     /// For an option that does not reload: whether two configurations agree on it.
     pub unchanged: Option<fn(&Options, &Options) -> bool>,
     is_extension: bool,
+    is_cumulative: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Support {
     Full,
-    /// It tunes something that works differently here.
+    /// The key tunes something that works differently in midge, and is ignored.
     Meaningless,
-    /// It asks for a feature that midge lacks.
+    /// The key asks for a feature that midge lacks. `--ignore_unsupported` skips it.
     Lacking,
-    /// The same, and without the feature the wrong peers might get in.
+    /// The key asks for a missing feature that decides who may connect. It is always refused.
     LackingGuard,
 }
 
@@ -77,6 +78,7 @@ impl About {
             support: Support::Full,
             unchanged: None,
             is_extension: false,
+            is_cumulative: false,
         }
     }
 
@@ -85,14 +87,20 @@ impl About {
         Self { default, ..self }
     }
 
-    /// A reload may not change it.
+    /// Marks an option that a reload may not change.
     pub const fn fixed(self, unchanged: fn(&Options, &Options) -> bool) -> Self {
         Self { unchanged: Some(unchanged), ..self }
     }
 
-    /// nats-server has no such key, so files written for it may use the name for a variable.
+    /// Marks a key that nats-server lacks. Files written for it may use the name for a variable.
     pub const fn extension(self) -> Self {
         Self { is_extension: true, ..self }
+    }
+
+    /// If the key is repeated, its effect sees every value and not just the last. This is for keys
+    /// whose earlier value may hold a protection that must not vanish unnoticed.
+    pub const fn cumulative(self) -> Self {
+        Self { is_cumulative: true, ..self }
     }
 
     pub const fn meaningless(self) -> Self {
@@ -146,7 +154,7 @@ fn is_off(about: &About, value: &Value) -> bool {
     let is_switch =
         |entry: &&Entry| matches!(&*entry.key.to_ascii_lowercase(), "enable" | "enabled");
     match value.entries() {
-        // JetStream alone is turned on by an empty block.
+        // An empty block turns on JetStream, but no other feature.
         Ok([]) => about.name() != "jetstream",
         Ok(entries) => {
             entries.iter().find(is_switch).is_some_and(|entry| is_off(about, &entry.value))
@@ -164,17 +172,24 @@ fn is_off(about: &About, value: &Value) -> bool {
 impl Value {
     /// Reads a block into a fresh draft.
     pub(super) fn read<T: Default>(&self, table: Table<T>) -> Result<T> {
-        let mut draft = T::default();
+        self.read_into(T::default(), table)
+    }
+
+    pub(super) fn read_into<T>(&self, mut draft: T, table: Table<T>) -> Result<T> {
         let entries = self.entries()?;
         for (position, entry) in entries.iter().enumerate() {
             let applies = |about: &About| {
                 about.is_spelt(&entry.key) && !(about.is_extension && entry.is_variable.get())
             };
             match table.iter().find(|key| applies(&key.about)) {
-                Some(Key { about, apply }) => about
-                    .refuse_if_lacking(entry)
-                    .and_then(|()| apply(&mut draft, &entry.value))
-                    .map_err(|error| error.in_key(about.name()))?,
+                Some(Key { about, apply }) => {
+                    let replaced = entry.replaced.iter().filter(|_| about.is_cumulative);
+                    let mut values = replaced.chain([&entry.value]);
+                    about
+                        .refuse_if_lacking(entry)
+                        .and_then(|()| values.try_for_each(|value| apply(&mut draft, value)))
+                        .map_err(|error| error.in_key(about.name()))?;
+                }
                 None if entry.is_variable.get() => {}
                 None => {
                     let names = table.iter().flat_map(|key| key.about.names());

@@ -12,6 +12,7 @@ pub(super) struct Draft {
     websocket: WebSocket,
     listen: Listen,
     no_tls: bool,
+    authorization: auth::Draft,
 }
 
 pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
@@ -37,7 +38,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// A block of further headers for the upgrade's response.
     "headers" => draft.websocket.headers = value.strings()?;
     /// A [block](#authorization) with one user or a token, which replaces the node's here.
-    "authorization authentication" => draft.set_authorization(value)?;
+    "authorization authentication".cumulative() => draft.set_authorization(value)?;
     /// Replaces the node's `no_auth_user` here.
     "no_auth_user" => draft.websocket.no_auth_user = value.string()?;
     /// The cookie that stands in for a missing user name.
@@ -71,7 +72,8 @@ fn origin(value: &Value) -> Result<String> {
 
 impl Draft {
     fn set_authorization(&mut self, value: &Value) -> Result<()> {
-        let authorization = value.read(auth::KEYS)?;
+        self.authorization = self.authorization.replaced_by(value)?;
+        let authorization = &self.authorization;
         if let Some(permissions) = &authorization.permissions {
             return Err(permissions.span.error("only listed users can have permissions"));
         }
@@ -86,7 +88,7 @@ impl Draft {
         interfaces: &Interfaces<'_>,
         running: Option<&Options>,
     ) -> Result<()> {
-        let Self { websocket, listen, no_tls } = self;
+        let Self { websocket, listen, no_tls, .. } = self;
         if listen.port.is_some() && websocket.tls.is_none() && !no_tls {
             return Err(
                 ConfigError::new("it needs a `tls` block or `no_tls: true`").in_key("websocket")

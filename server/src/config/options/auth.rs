@@ -6,7 +6,7 @@ use midge_proto::{Filter, Secret};
 
 use super::GLOBAL_ACCOUNT;
 
-/// The ways in. At most one of `token`, `user` and `users` is set; with none, anybody may connect.
+/// How clients log in. At most one of `token`, `user` and `users` is set; with none, anybody may connect.
 ///
 /// Wherever a password or token is checked, it may be a bcrypt hash.
 #[derive(Debug, Clone, PartialEq)]
@@ -76,7 +76,7 @@ pub struct User {
 }
 
 impl User {
-    /// Whether it has neither a password nor an NKey.
+    /// Whether the user has neither a password nor an NKey.
     pub(crate) fn is_name_only(&self) -> bool {
         matches!(&self.proof, Proof::Password(password) if password.expose().is_empty())
     }
@@ -118,7 +118,7 @@ impl Default for ConnectionTypes {
 }
 
 /// What a user may do.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Permissions {
     /// Subjects that the user may publish on. No rule has a queue.
     pub publish: Rules,
@@ -129,7 +129,7 @@ pub struct Permissions {
 }
 
 /// Permits what matches `allow` and not `deny`.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Rules {
     /// Empty means that there is no allow list, so everything matches.
     pub allow: Vec<Rule>,
@@ -138,16 +138,16 @@ pub struct Rules {
 }
 
 /// One entry of an allow or deny list.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Rule {
-    /// The subjects that it is about.
+    /// The subjects that the rule covers.
     pub subject: Filter,
-    /// Confines it to subscriptions in queue groups whose names match.
+    /// Confines the rule to subscriptions in queue groups whose names match.
     pub queue: Option<Filter>,
 }
 
 /// How a user may publish to the reply subjects of the messages that it received.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct AllowResponses {
     /// Responses to one request; `None` is any number.
     pub max: Option<u32>,

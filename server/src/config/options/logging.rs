@@ -21,7 +21,7 @@ pub struct Logging {
     pub format: LogFormat,
     /// The file to log to in place of stderr.
     pub file: Option<PathBuf>,
-    /// The size at which the file is set aside and a new one begun.
+    /// The size at which the file is rotated.
     pub size_limit: Option<u64>,
     /// Files to keep, the current one included.
     pub max_files: Option<usize>,

@@ -37,7 +37,7 @@ use super::Mapping;
 
 pub(super) const MAX_WORKERS: usize = 1024;
 
-/// Counted once, so that a changed CPU quota does not look like a changed option to a reload.
+/// The number of cores. It is read once, so that a changed CPU quota does not look like a changed option to a reload.
 pub(crate) static CORES: LazyLock<NonZeroUsize> =
     LazyLock::new(|| std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN));
 
@@ -126,7 +126,7 @@ pub struct Options {
     /// The folder where the binary lists the addresses of its listeners.
     pub ports_file_dir: Option<PathBuf>,
 
-    /// `sha256:` and the hash of the parsed config file, if there was one.
+    /// `sha256:` and a hash of the parsed config file without its secrets, if there was a file.
     pub config_digest: Option<String>,
     /// What the operator should know about the flags and file that these options came from.
     pub warnings: Vec<String>,

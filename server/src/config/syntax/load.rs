@@ -1,4 +1,4 @@
-//! What one loading of a configuration may touch and spend, and the warnings that it gathers.
+//! The state of one load of a configuration: its access rights, size limits and warnings.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -7,8 +7,9 @@ use std::path::Path;
 use std::rc::Rc;
 
 const MAX_FILE_SIZE: u64 = 16 << 20;
-/// For all files and values together, with each use of a variable counted anew.
+/// The limits for all files together, with the variables written out at each use.
 const MAX_TOTAL_SIZE: usize = 64 << 20;
+const MAX_VALUES: usize = 8_000_000;
 const MAX_WARNINGS: usize = 100;
 
 /// Whether a configuration may reach beyond its own text.
@@ -20,11 +21,12 @@ pub(in crate::config) enum Access {
     None,
 }
 
-/// The state of one loading, which every span leads to.
+/// The state of one load. Every span refers to it.
 pub(in crate::config) struct Load {
     pub access: Access,
     pub ignore_unsupported: bool,
-    spent: Cell<usize>,
+    bytes: Cell<usize>,
+    values: Cell<usize>,
     warnings: RefCell<Vec<String>>,
 }
 
@@ -33,7 +35,8 @@ impl Load {
         Rc::new(Self {
             access,
             ignore_unsupported,
-            spent: Cell::new(0),
+            bytes: Cell::new(0),
+            values: Cell::new(0),
             warnings: RefCell::default(),
         })
     }
@@ -47,8 +50,8 @@ impl Load {
         if bytes.len() as u64 > MAX_FILE_SIZE {
             return Err(io::Error::other(format!("it is over {} MiB", MAX_FILE_SIZE >> 20)));
         }
-        // An empty file has a price too, or files that each include the next twice would be free.
-        self.spend(bytes.len().max(4096)).map_err(io::Error::other)?;
+        // Small files count for more, which bounds the number of includes.
+        self.count_bytes(bytes.len().max(4096)).map_err(io::Error::other)?;
         Ok(bytes)
     }
 
@@ -57,9 +60,18 @@ impl Load {
         Some(value.to_string_lossy().into_owned())
     }
 
-    pub(super) fn spend(&self, bytes: usize) -> Result<(), String> {
-        self.spent.set(self.spent.get().saturating_add(bytes));
-        if self.spent.get() > MAX_TOTAL_SIZE {
+    /// Counts one value with `bytes` of text towards the limits.
+    pub(super) fn count_value(&self, bytes: usize) -> Result<(), String> {
+        self.values.set(self.values.get() + 1);
+        if self.values.get() > MAX_VALUES {
+            return Err(format!("the configuration expands to over {MAX_VALUES} keys and values"));
+        }
+        self.count_bytes(bytes)
+    }
+
+    fn count_bytes(&self, bytes: usize) -> Result<(), String> {
+        self.bytes.set(self.bytes.get().saturating_add(bytes));
+        if self.bytes.get() > MAX_TOTAL_SIZE {
             return Err(format!("the configuration expands to over {} MiB", MAX_TOTAL_SIZE >> 20));
         }
         Ok(())

@@ -13,10 +13,8 @@ use super::{Entry, Kind, Load, Span, Value, is_secret_key};
 use crate::config::error::nearest;
 use crate::config::{ConfigError, Result};
 
-/// Blocks, lists, includes and variables within one another.
+/// How deeply blocks, lists, includes and variables may nest.
 const MAX_DEPTH: usize = 32;
-/// What a value counts for in the size limit, beside its text.
-const VALUE_SIZE: usize = 64;
 
 /// Parses the file at `path` into one block.
 pub(in crate::config) fn parse_file(path: &Path, load: &Rc<Load>) -> Result<Value> {
@@ -85,10 +83,15 @@ struct Scope {
 }
 
 impl Scope {
-    fn insert(&mut self, entry: Entry) {
+    fn insert(&mut self, mut entry: Entry) {
         let position = *self.positions.entry(entry.key.clone()).or_insert(self.entries.len());
         match self.entries.get_mut(position) {
-            Some(earlier) => *earlier = entry,
+            Some(earlier) => {
+                let mut replaced = std::mem::take(&mut earlier.replaced);
+                replaced.push(earlier.value.clone());
+                replaced.append(&mut entry.replaced);
+                *earlier = Entry { replaced, ..entry };
+            }
             None => self.entries.push(entry),
         }
     }
@@ -99,7 +102,7 @@ impl Scope {
 }
 
 impl<'a> Parser<'a> {
-    /// Entries, which JSON wraps in braces.
+    /// Parses the top-level entries, which JSON wraps in braces.
     fn top_level(mut self) -> Result<Value> {
         self.scopes.push(Scope::default());
         self.token(tokens::gap)?;
@@ -278,10 +281,10 @@ impl<'a> Parser<'a> {
         if depth >= MAX_DEPTH {
             return Err(format!("nesting is more than {MAX_DEPTH} deep"));
         }
-        self.whole.load().spend(VALUE_SIZE + bytes)
+        self.whole.load().count_value(bytes)
     }
 
-    /// A variable's value is shared, but whoever reads the tree meets it once for each use.
+    /// Counts a variable's value again for each use, since the options hold a copy for each.
     fn count_copy(&self, value: &Value, depth: usize) -> Result<(), String> {
         match &value.kind {
             Kind::Text(text) => return self.count(text.len(), depth),
@@ -290,7 +293,8 @@ impl<'a> Parser<'a> {
             }
             Kind::Block(entries) => entries.iter().try_for_each(|entry| {
                 self.count(entry.key.len(), depth)?;
-                self.count_copy(&entry.value, depth + 1)
+                let mut values = entry.replaced.iter().chain([&entry.value]);
+                values.try_for_each(|value| self.count_copy(value, depth + 1))
             })?,
         }
         self.count(0, depth)

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use super::Load;
 use crate::config::ConfigError;
-use crate::config::error::{Excerpt, Place, inert};
+use crate::config::error::{Excerpt, Place};
+use crate::config::escape::escape_controls;
 
 const ELLIPSIS: &str = "…";
 
@@ -33,7 +34,7 @@ impl Span {
         self.origin.text.is_none()
     }
 
-    /// Whether the value here came from the environment. One from the file has its own span.
+    /// Whether the value came from the environment. Only such a value has `$NAME` as its span.
     pub fn is_environment(&self) -> bool {
         self.origin.text.as_ref().is_some_and(|text| text[self.range.clone()].starts_with('$'))
     }
@@ -77,12 +78,13 @@ impl Span {
         let (culprit, after) = rest.split_at(self.range.len().min(rest.len()));
 
         let lead = leading_key(before);
-        let mut text = inert(lead);
+        let printable = |text: &str| escape_controls(&text.replace('\t', " "));
+        let mut text = printable(lead);
         if lead.len() < before.len() {
             text.extend([ELLIPSIS, " "]);
         }
         let start = text.len();
-        text.push_str(&inert(if show { culprit } else { ELLIPSIS }));
+        text.push_str(&printable(if show { culprit } else { ELLIPSIS }));
         let culprit = start..text.len();
         if show && !after.trim().is_empty() {
             text.extend([" ", ELLIPSIS]);

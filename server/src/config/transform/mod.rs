@@ -2,32 +2,14 @@
 //!
 //! A transform is compiled once; applying it walks the subject once and allocates nothing.
 
-mod function;
+mod error;
+mod token;
 
-use midge_proto::{Filter, Subject, SubjectError};
+use midge_proto::{Filter, Subject};
 use smallvec::SmallVec;
 
-use function::Function;
-
-/// Why two subjects do not make a [`Transform`].
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum TransformError {
-    /// The source or destination is malformed.
-    #[error("not a valid subject: {0}")]
-    Subject(#[from] SubjectError),
-    /// Only one of the two ends in `>`.
-    #[error("the destination must end in `>` exactly when the source does")]
-    Tail,
-    /// The destination refers to a `*` that the source lacks.
-    #[error("the source has no wildcard number {0}")]
-    NoSuchWildcard(usize),
-    /// A `{{…}}` token is no known function, or has the wrong arguments.
-    #[error("`{0}` is not a mapping function with the right arguments")]
-    Function(String),
-    /// An import's destination drops, repeats or computes a token.
-    #[error("an import must use each `*` exactly once, and no function but `wildcard`")]
-    Irreversible,
-}
+pub use error::TransformError;
+use token::{Function, Token, parse_function, wildcard};
 
 /// Rewrites the subjects that match one filter.
 ///
@@ -53,26 +35,6 @@ pub struct Transform {
     tokens: Vec<Token>,
 }
 
-/// One token of a destination. Wildcards are counted from 0.
-#[derive(Debug, Clone, PartialEq, Eq)]
-enum Token {
-    Literal(Box<[u8]>),
-    Wildcard(usize),
-    Tail,
-    Function(Function),
-}
-
-impl Token {
-    /// The token of a filter that matches whatever this one yields.
-    fn pattern(&self) -> &[u8] {
-        match self {
-            Self::Literal(text) => text,
-            Self::Wildcard(_) | Self::Function(_) => b"*",
-            Self::Tail => b">",
-        }
-    }
-}
-
 impl Transform {
     /// Compiles a destination, whose tokens may be `$n`, `{{function(…)}}`, a final `>`, or `*`
     /// for the source's next wildcard in order.
@@ -87,7 +49,7 @@ impl Transform {
                 wildcard(in_order.next().unwrap_or_default(), wildcards).map(Token::Wildcard)
             }
             (_, Some(number)) => wildcard(number, wildcards).map(Token::Wildcard),
-            _ if text.starts_with("{{") && text.ends_with("}}") => function::parse(text, wildcards),
+            _ if text.starts_with("{{") && text.ends_with("}}") => parse_function(text, wildcards),
             _ => Ok(Token::Literal(Subject::parse(text)?.as_bytes().into())),
         });
         let transform =
@@ -199,7 +161,7 @@ impl Transform {
         out.pop();
     }
 
-    /// The transform that undoes this one. Those of stream imports always have one.
+    /// The transform that undoes this one. A stream import's transform always has one.
     pub(super) fn inverse(&self) -> Result<Self, TransformError> {
         let moved: Vec<usize> = self.moved_wildcards().collect();
         let computes = self.tokens.iter().any(|token| matches!(token, Token::Function(_)));
@@ -228,12 +190,6 @@ impl Transform {
         self.inverse().ok()?.apply(wanted.as_subject(), &mut filter);
         Filter::new(filter.into()).ok()
     }
-}
-
-/// The index of the source's `*` that has this number, counted from 1.
-fn wildcard(number: usize, wildcards: usize) -> Result<usize, TransformError> {
-    let index = number.checked_sub(1).filter(|index| *index < wildcards);
-    index.ok_or(TransformError::NoSuchWildcard(number))
 }
 
 fn has_tail(filter: &Filter) -> bool {

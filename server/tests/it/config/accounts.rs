@@ -44,6 +44,9 @@ fn an_import_needs_an_export_that_covers_it_and_admits_the_importer() {
         ("{ stream: a.*, account_token_position: 2 }", "a.B", true),
         ("{ stream: a.*, account_token_position: 2 }", "a.A", false),
         ("{ stream: a.*, account_token_position: 2 }", "a.*", false),
+        ("{ stream: a.*, account_token_position: 2, accounts: [A] }", "a.B", false),
+        ("{ stream: a.*, account_token_position: 2, accounts: [B] }", "a.A", false),
+        ("{ stream: a.*, account_token_position: 2, accounts: [B] }", "a.B", true),
     ] {
         let text = accounts(
             &format!("exports: [{exports}]"),
@@ -150,4 +153,26 @@ fn an_account_traces_to_one_subject_at_a_sampling_rate() {
     assert_eq!(trace("msg_trace {}"), None);
     assert!(refusal(&accounts("msg_trace: a.*", "")).contains("without wildcards"));
     assert!(refusal(&accounts("msg_trace { dest: a, sampling: 0 }", "")).contains("1 to 100"));
+}
+
+/// The hashes are those that nats-server 2.15.3 shows for the same config.
+#[test]
+fn account_hashes_are_resolved_in_exports_imports_and_mappings() {
+    let exporter = r#"exports: [{ stream: "t.{{account-hash()}}.>" }]
+        mappings { "m.{{ Account-Hash() }}.*": "n.{{account-hash()}}.{{wildcard(1)}}" }"#;
+    let importer = r#"imports: [{
+        stream: { account: A, subject: "t.{{account-hash-import()}}.>" }, to: "l.{{account-hash()}}.>"
+    }]"#;
+    let read = options(&accounts(exporter, importer)).accounts;
+    assert_eq!(read[0].exports[0].subject.to_string(), "t.NUmM6cRx.>");
+    let mapping = &read[0].mappings[0].destinations[0].transform;
+    assert_eq!(rewrite(mapping, "m.NUmM6cRx.x"), "n.NUmM6cRx.x");
+    assert_eq!(rewrite(&read[1].stream_imports[0].transform, "t.NUmM6cRx.x"), "l.b2oh2L6w.x");
+
+    for misplaced in [
+        r#"exports: [{ stream: "{{account-hash-import()}}" }]"#,
+        r#"default_permissions { publish { deny: "d.{{account-hash()}}" } }"#,
+    ] {
+        assert!(refusal(&accounts(misplaced, "")).contains("is only for"), "{misplaced}");
+    }
 }

@@ -6,6 +6,7 @@ mod flags;
 mod interfaces;
 mod keys;
 mod manual;
+mod protections;
 mod syntax;
 mod transforms;
 

@@ -191,7 +191,7 @@ fn deep_or_swelling_text_is_refused() {
         (&format!("a: {}", "[".repeat(100_000)), "more than 32 deep"),
         (&"a {".repeat(100_000), "more than 32 deep"),
         (&chain(1000, "[@]"), "more than 32 deep"),
-        (&chain(12, "[@,@,@,@,@,@,@,@]"), "over 64 MiB"),
+        (&chain(12, "[@,@,@,@,@,@,@,@]"), "over 8000000 keys and values"),
     ]);
 }
 
@@ -263,4 +263,13 @@ proptest! {
             prop_assert!(error.report().starts_with("error: config:"), "{error}");
         }
     }
+}
+
+#[test]
+fn a_variable_counts_for_its_text_at_each_use() {
+    let subjects: Vec<_> = (0..150).map(|n| format!("s{n}.x")).collect();
+    let users: String = (0..7000).map(|n| format!("{{user: u{n}, permissions: $P}}\n")).collect();
+    let text =
+        format!("P: {{publish: [{}]}}\nauthorization {{ users: [{users}] }}", subjects.join(","));
+    assert_eq!(options(&text).authorization.users.len(), 7000);
 }

@@ -1,8 +1,34 @@
-//! The `{{function(…)}}` tokens of a mapping's destination.
+//! The tokens of a transform's destination, and the `{{function(…)}}` that can compute one.
 
 use std::num::{NonZeroU32, NonZeroUsize};
 
-use super::{Token, TransformError, wildcard};
+use super::error::TransformError;
+
+/// One token of a destination. Wildcards are counted from 0.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Token {
+    Literal(Box<[u8]>),
+    Wildcard(usize),
+    Tail,
+    Function(Function),
+}
+
+impl Token {
+    /// The token of a filter that matches whatever this one yields.
+    pub(super) fn pattern(&self) -> &[u8] {
+        match self {
+            Self::Literal(text) => text,
+            Self::Wildcard(_) | Self::Function(_) => b"*",
+            Self::Tail => b">",
+        }
+    }
+}
+
+/// The index of the source's `*` that has this number, counted from 1.
+pub(super) fn wildcard(number: usize, wildcards: usize) -> Result<usize, TransformError> {
+    let index = number.checked_sub(1).filter(|index| *index < wildcards);
+    index.ok_or(TransformError::NoSuchWildcard(number))
+}
 
 /// A computed token. Wildcards are counted from 0.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,7 +50,7 @@ pub(super) enum Cut {
 }
 
 /// Parses `{{name(arguments)}}` for a source with this many wildcards.
-pub(super) fn parse(text: &str, wildcards: usize) -> Result<Token, TransformError> {
+pub(super) fn parse_function(text: &str, wildcards: usize) -> Result<Token, TransformError> {
     let malformed = || TransformError::Function(text.into());
     let call = text.trim_start_matches('{').trim_end_matches('}').trim();
     let (name, arguments) =

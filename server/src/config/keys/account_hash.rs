@@ -1,0 +1,51 @@
+//! The subject tokens `{{account-hash()}}` and `{{account-hash-import()}}`.
+//!
+//! Each stands for a short hash of an account's name, so that one block of exports, imports or
+//! mappings can serve many accounts.
+
+use aws_lc_rs::digest::{SHA256, digest};
+
+use crate::config::Result;
+use crate::config::syntax::Value;
+
+/// The accounts whose hashes a subject may use.
+#[derive(Clone, Copy, Default)]
+pub(super) struct AccountHashes<'a> {
+    /// The account in whose block the subject stands.
+    pub own: Option<&'a str>,
+    /// In an import, the exporting account.
+    pub exporter: Option<&'a str>,
+}
+
+impl<'a> AccountHashes<'a> {
+    pub fn of(account: &'a str) -> Self {
+        Self { own: Some(account), exporter: None }
+    }
+
+    /// Replaces the tokens in `subject`, and refuses one whose account is unknown here.
+    pub fn resolve(self, subject: &Value) -> Result<Value> {
+        let text = subject.text()?;
+        if !text.contains("{{") {
+            return Ok(subject.clone());
+        }
+        let tokens = text.split('.').map(|token| {
+            let call: String = token.split_whitespace().collect();
+            let (account, place) = match call.to_ascii_lowercase().as_str() {
+                "{{account-hash()}}" => (self.own, "exports, imports and mappings"),
+                "{{account-hash-import()}}" => (self.exporter, "imports"),
+                _ => return Ok(token.into()),
+            };
+            let misplaced = || subject.span.error_showing(format!("`{call}` is only for {place}"));
+            account.map(hash).ok_or_else(misplaced)
+        });
+        Ok(subject.with_text(&tokens.collect::<Result<Vec<String>>>()?.join(".")))
+    }
+}
+
+/// The same as nats-server's, since peers must agree on the subject.
+fn hash(account: &str) -> String {
+    const DIGITS: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    let hash = digest(&SHA256, account.as_bytes());
+    let digit = |&byte: &u8| char::from(DIGITS[usize::from(byte) % DIGITS.len()]);
+    hash.as_ref()[..8].iter().map(digit).collect()
+}
