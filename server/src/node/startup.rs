@@ -97,7 +97,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         websocket: websockets.as_ref().map(Listener::address),
     };
 
-    let offload = Offload::default();
+    let offload = Offload::new(&options);
     let hub = Arc::new(new_hub(settings, addresses, offload.clone()));
     info!("Starting midge-server {}, speaking NATS {PROTOCOL_VERSION}", env!("CARGO_PKG_VERSION"));
     info!("  Name: {}", hub.node.name);

@@ -12,7 +12,6 @@ mod tls;
 mod websocket;
 
 pub(crate) use close::{CloseReason, Ending};
-use connections::connection::let_ready_tasks_run;
 pub(crate) use connections::connection::{Connection, Event};
 pub(crate) use connections::inbox::Consumed;
 pub(crate) use handshakes::endpoint::Endpoint;
@@ -29,10 +28,10 @@ pub(crate) use output::traffic::{GroupMeter, Meter, Traffic};
 #[allow(unused_imports, reason = "for streams and mailboxes")]
 pub(crate) use output::{flush::Congestion, outbox::Taken};
 pub(crate) use stream::{Reader, Stream, Writer};
-pub(crate) use threads::memory::return_free_memory;
 pub(crate) use threads::memory_limit::usable_memory;
 use threads::offload;
 pub(crate) use threads::offload::Offload;
+pub(crate) use threads::trimming::return_free_memory;
 pub(crate) use threads::workers::{Workers, start_thread};
 pub use tls::TlsError;
 pub(crate) use tls::{Acceptor, CertificateNames, RouteTls};

@@ -18,7 +18,8 @@ use crate::transport::output::flush::{Congestion, Unflushed};
 use crate::transport::output::outbox::{Outbox, Status};
 use crate::transport::output::pacing::Pace;
 use crate::transport::stream::Stream;
-use crate::transport::threads::{coalescing, dialogue, idleness, polling};
+use crate::transport::threads::yielding::let_ready_tasks_run;
+use crate::transport::threads::{coalescing, dialogue, polling};
 
 /// After a read this small, other connections get a turn first, and may share its writes.
 const SMALL_READ: usize = 64 << 10;
@@ -98,7 +99,6 @@ impl Connection {
             input.map(|input| match input {
                 Ok(Some(input)) => {
                     dialogue::note_input(cx.waker());
-                    idleness::note_input();
                     Event::Input(input)
                 }
                 Ok(None) => Event::Closed(CloseReason::PeerClosed),
@@ -278,16 +278,4 @@ impl Drop for Connection {
         self.outbox.cut(CloseReason::Panic);
         self.outbox.detach();
     }
-}
-
-/// Goes to the back of the run queue. Unlike `yield_now`, it costs no system call.
-pub(in crate::transport) fn let_ready_tasks_run() -> impl Future<Output = ()> {
-    let mut has_yielded = false;
-    poll_fn(move |cx| {
-        if mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
 }

@@ -12,7 +12,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::transport::let_ready_tasks_run;
+use super::yielding::let_ready_tasks_run;
 
 /// Right guesses in a row before any is acted on.
 const HITS_NEEDED: u8 = 8;

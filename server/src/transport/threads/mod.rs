@@ -2,10 +2,11 @@
 
 pub(super) mod coalescing;
 pub(super) mod dialogue;
-pub(super) mod idleness;
-pub(super) mod memory;
+mod load;
 pub(super) mod memory_limit;
 pub(super) mod offload;
 pub(super) mod polling;
 mod scheduling;
+pub(super) mod trimming;
 pub(super) mod workers;
+pub(super) mod yielding;

@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::scheduling;
-use crate::config::CORES;
+use crate::config::{CORES, Options};
 
 /// A handle to the node's background threads.
 ///
@@ -26,6 +26,11 @@ struct Pools {
 }
 
 impl Offload {
+    pub fn new(options: &Options) -> Self {
+        let pool = || Pool { lowers_priority: options.scheduling_hints, runtime: OnceLock::new() };
+        Self(Arc::new(Pools { handshakes: pool(), hashes: pool() }))
+    }
+
     /// Runs public-key cryptography.
     ///
     /// `work` is only polled elsewhere: its sockets stay registered with the caller's runtime.
@@ -46,7 +51,10 @@ impl Offload {
 }
 
 #[derive(Debug, Default)]
-struct Pool(OnceLock<io::Result<Runtime>>);
+struct Pool {
+    lowers_priority: bool,
+    runtime: OnceLock<io::Result<Runtime>>,
+}
 
 impl Pool {
     fn run<T: Send + 'static>(
@@ -54,29 +62,29 @@ impl Pool {
         name: &'static str,
         work: impl Future<Output = T> + Send + 'static,
     ) -> impl Future<Output = io::Result<T>> {
-        let task = match self.0.get_or_init(|| start_runtime(name)) {
+        let task = match self.runtime.get_or_init(|| self.start_runtime(name)) {
             Ok(runtime) => Ok(AbortOnDropHandle::new(runtime.spawn(work))),
             Err(error) => Err(io::Error::from(error.kind())),
         };
         async { Ok(task?.await?) }
+    }
+
+    fn start_runtime(&self, name: &str) -> io::Result<Runtime> {
+        let mut builder = Builder::new_multi_thread();
+        if self.lowers_priority {
+            builder.on_thread_start(scheduling::make_background);
+        }
+        builder.worker_threads(CORES.get().div_ceil(2)).thread_name(name).build()
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
         // A plain drop would block, which async code may not.
-        if let Some(Ok(runtime)) = self.0.take() {
+        if let Some(Ok(runtime)) = self.runtime.take() {
             runtime.shutdown_background();
         }
     }
-}
-
-fn start_runtime(name: &str) -> io::Result<Runtime> {
-    Builder::new_multi_thread()
-        .worker_threads(CORES.get().div_ceil(2))
-        .thread_name(name)
-        .on_thread_start(scheduling::make_background)
-        .build()
 }
 
 #[cfg(test)]

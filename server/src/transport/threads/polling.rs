@@ -11,7 +11,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::dialogue;
-use crate::transport::let_ready_tasks_run;
+use super::yielding::let_ready_tasks_run;
 
 /// The longest that a thread polls after a read.
 const WINDOW: Duration = Duration::from_micros(100);
