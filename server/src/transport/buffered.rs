@@ -12,8 +12,7 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::Reader;
-use super::threads::dialogue::{self, Eager};
+use super::stream::Reader;
 
 const READ_SIZE: usize = 64 * 1024;
 
@@ -34,11 +33,9 @@ impl AsyncBufRead for BufferedSocket {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let this = self.get_mut();
         if this.unread.is_empty() {
-            if !dialogue::may_read_directly() {
-                ready!(this.socket.poll_read_ready(cx))?;
-            }
+            ready!(this.socket.poll_read_ready(cx))?;
             let mut input = BytesMut::with_capacity(READ_SIZE);
-            ready!(pin!(Eager(this.socket.split().0).read_buf(&mut input)).poll(cx))?;
+            ready!(pin!(this.socket.read_buf(&mut input)).poll(cx))?;
             this.unread = input;
         }
         Poll::Ready(Ok(&this.unread))
@@ -59,7 +56,7 @@ impl AsyncRead for BufferedSocket {
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() && out.remaining() >= READ_SIZE {
-            return Pin::new(&mut Eager(self.socket.split().0)).poll_read(cx, out);
+            return Pin::new(&mut self.socket).poll_read(cx, out);
         }
         let input = ready!(self.as_mut().poll_fill_buf(cx))?;
         let count = input.len().min(out.remaining());

@@ -4,8 +4,6 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
-use super::threads::dialogue::Eager;
-
 /// The most that is read at once. Large messages move about 1.5 times as fast as with a quarter of
 /// this.
 pub(super) const READ_BUFFER_SIZE: usize = 1 << 20;
@@ -20,7 +18,7 @@ impl Stream {
     /// Bare TCP.
     pub fn plain(socket: TcpStream) -> Self {
         let (reader, writer) = socket.into_split();
-        Self { reader: Box::new(Eager(reader)), writer: Box::new(writer) }
+        Self { reader: Box::new(reader), writer: Box::new(writer) }
     }
 }
 
@@ -32,7 +30,7 @@ pub(crate) trait Reader: AsyncRead + Send + Unpin {
     }
 }
 
-impl Reader for Eager<OwnedReadHalf> {}
+impl Reader for OwnedReadHalf {}
 
 /// The sending half of a [`Stream`].
 pub(crate) trait Writer: AsyncWrite + Send + Unpin {

@@ -13,13 +13,13 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{Sleep, sleep_until, timeout};
 
 use super::inbox::{Consumed, Inbox};
+use super::yielding::let_ready_tasks_run;
 use crate::transport::close::CloseReason;
 use crate::transport::output::flush::{Congestion, Unflushed};
 use crate::transport::output::outbox::{Outbox, Status};
 use crate::transport::output::pacing::Pace;
 use crate::transport::stream::Stream;
-use crate::transport::threads::yielding::let_ready_tasks_run;
-use crate::transport::threads::{coalescing, dialogue, polling};
+use crate::transport::threads::{coalescing, polling};
 
 /// After a read this small, other connections get a turn first, and may share its writes.
 const SMALL_READ: usize = 64 << 10;
@@ -97,10 +97,7 @@ impl Connection {
                 self.charge_input();
             }
             input.map(|input| match input {
-                Ok(Some(input)) => {
-                    dialogue::note_input(cx.waker());
-                    Event::Input(input)
-                }
+                Ok(Some(input)) => Event::Input(input),
                 Ok(None) => Event::Closed(CloseReason::PeerClosed),
                 Err(_) => Event::Closed(CloseReason::ReadError),
             })

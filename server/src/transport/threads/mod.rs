@@ -1,7 +1,6 @@
 //! The threads that run connections, and when they sleep.
 
 pub(super) mod coalescing;
-pub(super) mod dialogue;
 mod load;
 pub(super) mod memory_limit;
 pub(super) mod offload;
@@ -9,4 +8,3 @@ pub(super) mod polling;
 mod scheduling;
 pub(super) mod trimming;
 pub(super) mod workers;
-pub(super) mod yielding;

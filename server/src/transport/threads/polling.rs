@@ -10,9 +10,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::dialogue;
-use super::yielding::let_ready_tasks_run;
-
 /// The longest that a thread polls after a read.
 const WINDOW: Duration = Duration::from_micros(100);
 
@@ -30,13 +27,10 @@ const LONGEST_GAP: Duration = Duration::from_micros(400);
 const TRIAL: u16 = 32;
 const REST: u16 = 2048;
 
-/// During a steady dialogue, all other sockets are checked once in this many rounds.
-const CHECK_ALL_EVERY: usize = 4;
-
 static IS_ANY_THREAD_POLLING: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug, Clone, Copy)]
-struct Rhythm {
+struct BatchTiming {
     last_batch: Option<Instant>,
     last_request: Option<Instant>,
     mean_gap: Duration,
@@ -44,7 +38,7 @@ struct Rhythm {
     rest: u16,
 }
 
-impl Rhythm {
+impl BatchTiming {
     const NEW: Self =
         Self { last_batch: None, last_request: None, mean_gap: LONGEST_GAP, failures: 0, rest: 0 };
 
@@ -75,15 +69,15 @@ impl Rhythm {
 }
 
 thread_local! {
-    static RHYTHM: Cell<Rhythm> = const { Cell::new(Rhythm::NEW) };
+    static TIMING: Cell<BatchTiming> = const { Cell::new(BatchTiming::NEW) };
     static POLLER: RefCell<Option<Waker>> = const { RefCell::new(None) };
 }
 
 pub(in crate::transport) fn note_batch(now: Instant, is_request: bool) {
-    let mut rhythm = RHYTHM.get();
-    rhythm.note(now, is_request);
-    RHYTHM.set(rhythm);
-    if rhythm.is_worth_polling(now)
+    let mut timing = TIMING.get();
+    timing.note(now, is_request);
+    TIMING.set(timing);
+    if timing.is_worth_polling(now)
         && let Some(poller) = POLLER.take()
     {
         poller.wake();
@@ -92,7 +86,7 @@ pub(in crate::transport) fn note_batch(now: Instant, is_request: bool) {
 
 /// The task that keeps its thread checking for input instead of sleeping.
 pub(super) async fn run() {
-    let is_worth_it = || RHYTHM.get().is_worth_polling(Instant::now());
+    let is_worth_it = || TIMING.get().is_worth_polling(Instant::now());
     loop {
         poll_fn(|cx| {
             if is_worth_it() && !IS_ANY_THREAD_POLLING.swap(true, Relaxed) {
@@ -102,34 +96,22 @@ pub(super) async fn run() {
             Poll::Pending
         })
         .await;
-        let _turn = Turn;
-        for round in (0..CHECK_ALL_EVERY).cycle().take_while(|_| is_worth_it()) {
-            look_for_input(round == 0).await;
+        let _permit = PollingPermit;
+        while is_worth_it() {
+            let last_batch = TIMING.get().last_batch;
+            tokio::task::yield_now().await;
+            if TIMING.get().last_batch == last_batch {
+                // The process that owes the answer may be waiting for this very core.
+                std::thread::yield_now();
+            }
         }
     }
 }
 
-async fn look_for_input(must_check_all: bool) {
-    let (before, is_dialogue) = (dialogue::inputs(), dialogue::is_steady());
-    if must_check_all || !is_dialogue {
-        tokio::task::yield_now().await;
-    } else {
-        let_ready_tasks_run().await;
-    }
-    if dialogue::inputs() != before || is_dialogue && dialogue::await_prompt_speaker().await {
-        return;
-    }
-    // The process that owes the answer may be waiting for this very core.
-    std::thread::yield_now();
-    if is_dialogue {
-        dialogue::try_expected_speaker().await;
-    }
-}
-
 /// The right to poll, given back even if the runtime stops in the middle.
-struct Turn;
+struct PollingPermit;
 
-impl Drop for Turn {
+impl Drop for PollingPermit {
     fn drop(&mut self) {
         IS_ANY_THREAD_POLLING.store(false, Relaxed);
     }
@@ -146,11 +128,11 @@ mod tests {
         is_request: impl Fn(u64) -> bool,
     ) -> f64 {
         const BATCHES: u64 = 10_000;
-        let (mut rhythm, mut now) = (Rhythm::NEW, Instant::now());
+        let (mut timing, mut now) = (BatchTiming::NEW, Instant::now());
         let would_poll = |&n: &u64| {
-            now += Duration::from_micros(gap_micros(n, rhythm.is_worth_polling(now)));
-            rhythm.note(now, is_request(n));
-            rhythm.is_worth_polling(now)
+            now += Duration::from_micros(gap_micros(n, timing.is_worth_polling(now)));
+            timing.note(now, is_request(n));
+            timing.is_worth_polling(now)
         };
         (0..BATCHES).filter(would_poll).count() as f64 / BATCHES as f64
     }

@@ -6,7 +6,7 @@ use std::task::Poll;
 
 /// Goes to the back of the run queue. Unlike `yield_now`, it costs no system call, and so
 /// learns of no new input.
-pub(in crate::transport) fn let_ready_tasks_run() -> impl Future<Output = ()> {
+pub(super) fn let_ready_tasks_run() -> impl Future<Output = ()> {
     let mut has_yielded = false;
     poll_fn(move |cx| {
         if mem::replace(&mut has_yielded, true) {
