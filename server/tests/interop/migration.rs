@@ -5,20 +5,62 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
 use crate::harness::Kind::{Midge, Nats, OldNats};
-use crate::harness::{Cluster, Kind, Node, await_path};
+use crate::harness::{Cluster, Host, Kind, Node, await_path, in_private_network};
 
 #[test]
 fn nats_server_is_replaced_by_midge_and_back_without_loss() {
-    migrate_and_return(Nats);
+    migrate_and_return(Cluster::start(&[Nats; 3], ""), Nats);
 }
 
 #[test]
 fn old_nats_server_is_replaced_by_midge_and_back_without_loss() {
-    migrate_and_return(OldNats);
+    migrate_and_return(Cluster::start(&[OldNats; 3], ""), OldNats);
 }
 
-fn migrate_and_return(original: Kind) {
-    let mut cluster = Cluster::start(&[original; 3], "");
+#[test]
+fn hosts_on_a_private_network_stay_one_mesh_once_their_configs_name_a_host() {
+    in_private_network(|| {
+        let cluster = cluster_of_hosts("", "");
+        // The steps of docs/clustering.md: check each config, add the host, and check again.
+        for (node, is_seed) in cluster.nodes.iter().zip([true, false, false]) {
+            let verdict = node.check_config();
+            assert!(verdict.contains("`host: 0.0.0.0` in the `cluster` block"), "{verdict}");
+            assert_eq!(verdict.contains("is valid"), is_seed, "{verdict}");
+            node.add_to_config("host: 0.0.0.0");
+            let verdict = node.check_config();
+            assert!(verdict.contains("is valid") && !verdict.contains("warning"), "{verdict}");
+        }
+        migrate_and_return(cluster, Nats);
+    });
+}
+
+#[test]
+fn hosts_on_a_private_network_stay_one_mesh_unchanged_if_routes_have_a_password() {
+    in_private_network(|| {
+        let login = "authorization { user: route, password: secret, timeout: 20 }";
+        migrate_and_return(cluster_of_hosts(login, "route:secret@"), Nats);
+    });
+}
+
+/// Three nats-server machines whose clients must log in. The first is the seed.
+fn cluster_of_hosts(route_options: &str, route_login: &str) -> Cluster {
+    let mut cluster = Cluster { nodes: Vec::new() };
+    for number in 1..=3 {
+        let seed = cluster.nodes.first().map(|seed| seed.client.ip());
+        let routes = seed.map(|ip| format!("nats://{route_login}{ip}:6222")).unwrap_or_default();
+        let config = format!(
+            "authorization {{ user: app, password: secret, timeout: 20 }}
+            cluster {{ name: interop, port: 6222, routes: [{routes}]\n{route_options}\n}}"
+        );
+        let mut node = Node::on_host(Nats, format!("n{number}"), Host::new(number), &config);
+        node.login = r#""user": "app", "pass": "secret""#;
+        cluster.nodes.push(node);
+        cluster.await_mesh();
+    }
+    cluster
+}
+
+fn migrate_and_return(mut cluster: Cluster, original: Kind) {
     // The seed goes first on the way there, and last on the way back.
     let steps = [(0, Midge), (1, Midge), (2, Midge), (2, original), (1, original), (0, original)];
     for (step, (replaced, kind)) in steps.into_iter().enumerate() {
@@ -48,7 +90,7 @@ impl Flow {
     const WINDOW: u64 = 20;
 
     fn start(from: &Node, to: &Node, subject: &str, queue: &str) -> Self {
-        let (mut publisher, mut subscriber) = (from.connect(""), to.connect(""));
+        let (mut publisher, mut subscriber) = (from.connect(from.login), to.connect(to.login));
         subscriber.send(format!("SUB {subject} {queue} 1\r\n"));
         await_path(&mut publisher, subject, &mut subscriber);
 

@@ -2,15 +2,16 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::signal::unix;
 
-use crate::fixture::{Wire, connect_line, eventually};
+use crate::fixture::{PATIENCE, Wire, connect_line, eventually};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_midge-server");
 
@@ -127,7 +128,7 @@ fn environment_variables_are_values_where_they_can_be_and_else_strings() {
     ] {
         let environment =
             [("SECRET", secret), ("LIMIT", "$SIZE"), ("SIZE", "2KB"), ("TAGS", "[a, b]")];
-        let config = "authorization { token: $SECRET }\nmax_payload: $LIMIT\nserver_tags: $TAGS";
+        let config = "authorization { token: $SECRET, timeout: 30 }\nmax_payload: $LIMIT\nserver_tags: $TAGS";
         let server = Server::start(config, &[], &environment);
         assert_eq!(server.connect(secret).infos[0].max_payload, 2048);
     }
@@ -214,11 +215,11 @@ fn a_hangup_rotates_a_password_in_an_included_file() {
     server.connect("new");
 }
 
-#[test]
-fn a_process_that_cannot_answer_is_sent_the_reload_signal() {
-    let mut other = Command::new("sleep").arg("60").spawn().unwrap();
-    let output = run(&["--signal", &format!("reload={}", other.id())]);
-    assert_eq!(other.wait().unwrap().signal(), Some(Signal::HUP.as_raw()));
+#[tokio::test]
+async fn a_process_that_cannot_answer_is_sent_the_reload_signal() {
+    let mut hangups = unix::signal(unix::SignalKind::hangup()).unwrap();
+    let output = run(&["--signal", &format!("reload={}", std::process::id())]);
+    tokio::time::timeout(PATIENCE, hangups.recv()).await.unwrap();
     assert!(output.status.success() && text(&output.stderr).contains("only the log"));
 }
 

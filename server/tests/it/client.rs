@@ -162,11 +162,15 @@ fn a_connection_too_many_is_told_so() {
 #[test]
 fn a_client_that_answers_no_ping_is_stale() {
     let node = node("ping_interval: 20ms");
-    let mut stream = Wire::open(node.addresses().client).stream;
+    // A bare socket, since one read may bring both INFO and a PING.
+    let mut stream = std::net::TcpStream::connect(node.addresses().client).unwrap();
+    stream.set_read_timeout(Some(crate::fixture::PATIENCE)).unwrap();
     stream.write_all(connect_line("").as_bytes()).unwrap();
     let mut said = String::new();
-    stream.read_to_string(&mut said).unwrap();
-    assert_eq!(said, "PING\r\nPING\r\n-ERR 'Stale Connection'\r\n");
+    // The node resets the connection if CONNECT comes after it has given up.
+    _ = stream.read_to_string(&mut said);
+    let (_info, rest) = said.split_once("\r\n").unwrap();
+    assert_eq!(rest, "PING\r\nPING\r\n-ERR 'Stale Connection'\r\n");
 }
 
 #[test]

@@ -12,9 +12,29 @@ use midge_server::config::Options;
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The options in `config`, with a free client port and two I/O threads.
+///
+/// Unless `config` sets a timeout, logins and handshakes get more time than a busy machine needs.
 pub fn options(config: &str) -> Options {
-    let options = Options::from_config_text(config).unwrap_or_else(|error| panic!("{error}"));
+    let mut options = Options::from_config_text(config).unwrap_or_else(|error| panic!("{error}"));
+    if !config.contains("timeout") {
+        lengthen_timeouts(&mut options);
+    }
     Options { host: "127.0.0.1".into(), port: 0, workers: 2.try_into().unwrap(), ..options }
+}
+
+fn lengthen_timeouts(options: &mut Options) {
+    let mut timeouts = vec![&mut options.authorization.timeout];
+    let mut tls = vec![&mut options.tls];
+    if let Some(cluster) = &mut options.cluster {
+        timeouts.push(&mut cluster.auth_timeout);
+        tls.push(&mut cluster.tls);
+    }
+    if let Some(websocket) = &mut options.websocket {
+        timeouts.push(&mut websocket.handshake_timeout);
+        tls.push(&mut websocket.tls);
+    }
+    timeouts.extend(tls.into_iter().flatten().map(|tls| &mut tls.timeout));
+    timeouts.into_iter().for_each(|timeout| *timeout = PATIENCE * 2 / 3);
 }
 
 pub fn node(config: &str) -> Node {

@@ -1,4 +1,4 @@
-//! Server processes of any make on loopback. Each ends when it is dropped.
+//! Server processes of any make on loopback or a private network. Each ends when it is dropped.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -11,6 +11,7 @@ use std::{env, iter, thread};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use super::Host;
 use crate::fixture::{Wire, connect_line, eventually};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,6 +49,9 @@ pub struct Node {
     pub name: String,
     pub client: SocketAddr,
     pub monitoring: SocketAddr,
+    /// Members of CONNECT's JSON that every client needs.
+    pub login: &'static str,
+    host: Option<Host>,
     folder: TempDir,
     process: Child,
 }
@@ -60,13 +64,42 @@ impl Node {
 
     fn start(kind: Kind, name: String, config: &str) -> Self {
         let (client, monitoring) = (free_address(), free_address());
+        let config = format!("listen: {client}\nhttp: {monitoring}\n{config}");
+        Self::launch(kind, name, [client, monitoring], None, &config)
+    }
+
+    /// A node on a machine of its own, whose config names ports but no host.
+    pub fn on_host(kind: Kind, name: String, host: Host, config: &str) -> Self {
+        let addresses = [4222, 8222].map(|port| SocketAddr::from((host.ip, port)));
+        Self::launch(kind, name, addresses, Some(host), &format!("http_port: 8222\n{config}"))
+    }
+
+    fn launch(
+        kind: Kind,
+        name: String,
+        [client, monitoring]: [SocketAddr; 2],
+        host: Option<Host>,
+        config: &str,
+    ) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let file = format!("server_name: {name}\nlisten: {client}\nhttp: {monitoring}\n{config}");
-        fs::write(folder.path().join("node.conf"), file).unwrap();
-        let process = spawn(kind, &folder);
-        let mut node = Self { name, client, monitoring, folder, process };
+        fs::write(folder.path().join("node.conf"), format!("server_name: {name}\n{config}"))
+            .unwrap();
+        let process = spawn(kind, host.as_ref(), &folder);
+        let mut node = Self { name, client, monitoring, login: "", host, folder, process };
         node.await_ready();
         node
+    }
+
+    pub fn add_to_config(&self, line: &str) {
+        let path = self.folder.path().join("node.conf");
+        fs::write(&path, format!("{}\n{line}", fs::read_to_string(&path).unwrap())).unwrap();
+    }
+
+    /// What `midge-server -t` says of the node's config.
+    pub fn check_config(&self) -> String {
+        let mut check = Command::new(Kind::Midge.program());
+        let output = check.args(["-t", "-c", "node.conf"]).current_dir(&self.folder).output();
+        String::from_utf8(output.unwrap().stderr).unwrap()
     }
 
     fn await_ready(&mut self) {
@@ -111,14 +144,15 @@ impl Node {
     pub fn replace_with(&mut self, kind: Kind) {
         self.enter_lame_duck_mode();
         self.await_clean_exit();
-        self.process = spawn(kind, &self.folder);
+        self.process = spawn(kind, self.host.as_ref(), &self.folder);
         self.await_ready();
     }
 }
 
-fn spawn(kind: Kind, folder: &TempDir) -> Child {
+fn spawn(kind: Kind, host: Option<&Host>, folder: &TempDir) -> Child {
     let log = File::create(folder.path().join("log")).unwrap();
-    let mut command = Command::new(kind.program());
+    let mut command =
+        host.map_or_else(|| Command::new(kind.program()), |it| it.command(kind.program()));
     command.args(["-c", "node.conf"]).current_dir(folder).stderr(log);
     command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"))
 }

@@ -1,12 +1,14 @@
 //! Server processes, other programs, and raw clients.
 
 mod cluster;
+mod network;
 mod program;
 
 use std::thread::sleep;
 use std::time::Duration;
 
 pub use cluster::{Cluster, Kind, Node};
+pub use network::{Host, in_private_network};
 pub use program::{Transcript, interpreter, output, source};
 
 use crate::fixture::{Wire, eventually};

@@ -36,7 +36,6 @@ fn a_peer_needs_the_password_and_must_give_it_in_time() {
     let connect = |password| {
         format!(r#"CONNECT {{"user":"ru","pass":"{password}"}}|INFO {{"server_id":"A"}}"#)
     };
-    let mut mute = Peer::open(route_port(&node));
 
     let mut wrong = Peer::open(route_port(&node));
     wrong.send(&connect("guess"));
@@ -44,7 +43,12 @@ fn a_peer_needs_the_password_and_must_give_it_in_time() {
     assert!(wrong.infos[0].auth_required);
 
     assert_eq!(Peer::open(route_port(&node)).exchange(&connect("secret")), [""; 0]);
-    assert_eq!(mute.until_closed(), ["-ERR 'Authentication Timeout'"]);
+
+    let impatient = member(&[], "authorization { user: ru, password: secret, timeout: 0.05 }");
+    assert_eq!(
+        Peer::open(route_port(&impatient)).until_closed(),
+        ["-ERR 'Authentication Timeout'"]
+    );
 }
 
 #[test]
