@@ -130,7 +130,7 @@ impl Flag {
         }
     }
 
-    /// The text for its keys, if it was given.
+    /// The value for the flag's keys, if the flag was given.
     fn value(&self, matches: &ArgMatches) -> Option<String> {
         if self.is_switch() {
             matches.get_one::<bool>(self.name()).map(bool::to_string)

@@ -7,9 +7,9 @@ use super::Transform;
 /// Rewrites the subjects that clients publish on.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Mapping {
-    /// The subjects that it applies to.
+    /// The subjects that the mapping applies to.
     pub source: Filter,
-    /// Where they go. The weights for one cluster, and those for none, add up to at most 100.
+    /// Where messages go. The weights add up to at most 100 for each `cluster`, and for `None`.
     pub destinations: Vec<Destination>,
 }
 
@@ -20,23 +20,23 @@ pub struct Destination {
     pub transform: Transform,
     /// The share, in percent.
     pub weight: u8,
-    /// Confines it to nodes of this cluster, which then ignore the destinations that name none.
+    /// Confines the destination to nodes of this cluster, which then ignore the destinations that name none.
     pub cluster: Option<String>,
 }
 
 /// What a [`Mapping`] did with one message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mapped {
-    /// Its new subject has been written out.
+    /// The message's new subject has been written out.
     Rewritten,
-    /// It keeps its subject.
+    /// The message keeps its subject.
     Unchanged,
-    /// It is to be discarded.
+    /// The message is to be discarded.
     Dropped,
 }
 
 impl Mapping {
-    /// Whether two messages on one subject may be given different ones.
+    /// Whether two messages on one subject may be mapped to different subjects.
     pub(crate) fn is_random(&self) -> bool {
         self.destinations.iter().any(|to| to.weight < 100 || to.transform.is_random())
     }

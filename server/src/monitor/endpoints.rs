@@ -97,7 +97,7 @@ async fn refuse_foreign_pages(
 fn health(node: &Observer) -> Reply {
     let health = node.health();
     let status = StatusCode::from_u16(health.status_code()).expect("a standard code");
-    // On one line, because probes look for `"status":"ok"`.
+    // The JSON is compact, because probes look for `"status":"ok"`.
     Reply::new(JSON, serde_json::to_vec(&health).expect("plain data")).with_status(status)
 }
 

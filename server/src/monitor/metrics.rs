@@ -188,7 +188,7 @@ impl Scrape {
         self.0.push_mut(Family { name: name.into(), help: help.into(), kind, samples: Vec::new() })
     }
 
-    /// Four counters, from rows of what was received and sent.
+    /// Adds counters of messages and bytes in both directions, from rows of (received, sent).
     fn traffic(&mut self, prefix: &str, whom: &str, rows: &[(Labels, Traffic, Traffic)]) {
         let mut counter = |name, help, read: fn(&Traffic, &Traffic) -> u64| {
             let samples =

@@ -14,12 +14,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub(super) const JSON: &str = "application/json";
 
-/// The status page shows text that clients chose. Should any become markup, it could do nothing.
+/// The status page shows text that clients chose. This policy disarms any that becomes markup.
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-/// What replies of 1 MiB or more may hold together while they wait for their readers.
+/// The total size of the replies of 1 MiB or more that may wait for their readers.
 const MAX_UNREAD_MIB: usize = 128;
 
 pub(super) struct Reply {
@@ -33,7 +33,7 @@ impl Reply {
         Self { status: StatusCode::OK, content_type, body: body.into() }
     }
 
-    /// A field to a line, as scripts that grep nats-server's replies expect.
+    /// Writes one field on each line, as scripts that grep nats-server's replies expect.
     pub(super) fn json(snapshot: impl Serialize) -> Self {
         let mut body = Vec::with_capacity(4096);
         serde_json::to_writer_pretty(&mut body, &snapshot).expect("snapshots are plain data");
@@ -72,7 +72,7 @@ impl Unread {
         Self(Arc::new(Semaphore::new(MAX_UNREAD_MIB)))
     }
 
-    /// Counts the body until it has been sent. One that exceeds the whole bound must go alone.
+    /// Counts the body until it is sent. A body over the whole bound is admitted only alone.
     pub(super) fn admit(self, reply: Reply) -> Reply {
         let size = (reply.body.len() >> 20).min(MAX_UNREAD_MIB);
         match self.0.try_acquire_many_owned(size as u32) {

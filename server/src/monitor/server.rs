@@ -22,12 +22,12 @@ use crate::config::Options;
 use crate::snapshot::Observer;
 use crate::transport::{Acceptor, Listener, Offload, TlsError};
 
-/// One more closes the oldest, so that idle sockets cannot lock a health check out.
+/// Beyond this, the oldest connection is closed, so idle sockets cannot lock a health check out.
 const MAX_CONNECTIONS: usize = 256;
 
 const MAX_REQUEST_HEAD: usize = 32 << 10;
 
-/// For a request's head to arrive, counted from the connection's start or the previous reply.
+/// How long a request's head may take, counted from the connection's start or the previous reply.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A connection takes new requests for this long, and then has as long again to read its reply.
@@ -70,7 +70,7 @@ impl Monitor {
         monitor
     }
 
-    /// Open connections keep the certificate that they have seen.
+    /// Switches to a new certificate for new connections.
     pub(crate) fn reload(&self, security: Security) {
         self.security.store(Arc::new(security));
     }
@@ -84,7 +84,7 @@ impl Monitor {
                 connections.pop_front().inspect(JoinHandle::abort);
             }
             connections.push_back(tokio::spawn(self.clone().serve(socket)));
-            // A burst of newcomers must not push each other out before any has been read.
+            // Let the new task run, or a burst of connections would evict each other unread.
             tokio::task::yield_now().await;
         }
     }

@@ -167,6 +167,8 @@ impl<S: Read + Write> Wire<S> {
                 {
                     panic!("the server neither spoke nor hung up")
                 }
+                // A read with a timeout is not restarted after a signal, such as a child's SIGCHLD.
+                Err(error) if error.kind() == ErrorKind::Interrupted => 0,
                 outcome => outcome.ok().filter(|&count| count > 0)?,
             };
             self.buffer.extend_from_slice(&chunk[..count]);

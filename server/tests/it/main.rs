@@ -15,6 +15,8 @@ mod isolation;
 mod loopback;
 mod monitor;
 mod permissions;
+#[cfg(target_os = "linux")]
+mod process_limits;
 mod reload;
 mod system;
 mod tls;

@@ -130,7 +130,7 @@ pub(super) const EXPORT_KEYS: Table<ExportDraft> = keys! { |draft, value|
             ("chunked", ResponseType::Chunked),
             ("chunk", ResponseType::Chunked),
         ])?;
-    /// How long the way back to the caller stays open.
+    /// How long after a request a response still reaches the caller.
     "response_threshold threshold response_time response_max_time".default("2m")
         => value.duration_into(&mut draft.responses.get_or_insert_default().threshold)?;
     /// Services: a caller's trace shows what happens in this account.

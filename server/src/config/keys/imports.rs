@@ -162,7 +162,7 @@ pub(super) fn resolve(requests: &[(usize, Request)], accounts: &mut [Account]) -
             }
         }
     }
-    // An account's own stream comes back once, and goes no further.
+    // An account that imports its own stream gets one copy, so that is no cycle.
     flows.retain(|flow| flow.request.is_service || flow.from != flow.to);
     match find_cycle(&flows) {
         Some(flow) => Err(flow.request.subject.span.error_showing("this import forms a cycle")),

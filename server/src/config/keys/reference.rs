@@ -1,4 +1,4 @@
-//! What follows from all the tables together: the reference, the check of a reload, and hints.
+//! Uses of all key tables together: the reference, the check of a reload, and hints in errors.
 
 use super::table::{About, Support, Table};
 use super::{accounts, auth, cluster, imports, mappings, permissions, server, tls, websocket};
@@ -7,7 +7,7 @@ use crate::config::{ConfigError, Options, Result};
 /// The keys of one kind of block.
 struct Section {
     title: &'static str,
-    /// Completes "it belongs".
+    /// Where the block is, worded to follow "it belongs" in an error.
     home: &'static str,
     keys: Vec<&'static About>,
 }
@@ -47,7 +47,7 @@ pub(super) fn advise_on_home(error: ConfigError) -> ConfigError {
     }
 }
 
-/// The one kind of block that has this key, if there is just one.
+/// Says where `key` belongs, if only one kind of block has it.
 fn home_of(key: &str) -> Option<&'static str> {
     let mut homes = sections()
         .into_iter()

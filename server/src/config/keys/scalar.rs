@@ -9,7 +9,7 @@ use midge_proto::{Filter, Secret};
 use crate::config::syntax::{Access, Entry, Kind, Value};
 use crate::config::{ConfigError, Result};
 
-/// Stands for anything longer, so that adding a duration to the time never overflows.
+/// Longer durations are cut to this, so that adding one to the time never overflows.
 const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 impl Value {
@@ -20,12 +20,12 @@ impl Value {
         }
     }
 
-    /// The entries of a block whose keys are the user's own names, less those that are variables.
+    /// The entries of a block whose keys the user chooses, such as `accounts`, without variables.
     pub(super) fn named(&self) -> Result<impl Iterator<Item = &Entry>> {
         Ok(self.entries()?.iter().filter(|entry| !entry.is_variable.get()))
     }
 
-    /// A block of strings under the user's own names.
+    /// Reads a block of strings whose keys the user chooses.
     pub(super) fn strings(&self) -> Result<Vec<(String, String)>> {
         self.named()?.map(|entry| Ok((entry.key.to_string(), entry.value.text()?.into()))).collect()
     }
@@ -54,7 +54,7 @@ impl Value {
         }
     }
 
-    /// An empty string is as good as none.
+    /// Reads a string. An empty one counts as absent.
     pub(super) fn string(&self) -> Result<Option<String>> {
         Ok(Some(self.text()?).filter(|text| !text.is_empty()).map(String::from))
     }
@@ -71,12 +71,12 @@ impl Value {
         Ok(self.string()?.map(Secret::from))
     }
 
-    /// Says what was wanted, and shows the value: it must be of a kind that is never secret.
+    /// An error that says what was expected and shows the value. Never use it for a secret.
     pub(super) fn expected(&self, what: &str) -> ConfigError {
         self.span.error_showing(format!("expected {what}"))
     }
 
-    /// The text in lower case, without a comment that was written right up against it.
+    /// The text in lower case, without a `#` comment that follows with no space.
     fn word(&self) -> Result<String> {
         let text = self.text()?.split('#').next().unwrap_or_default();
         Ok(text.trim().to_lowercase())
@@ -147,7 +147,7 @@ impl Value {
         Ok(duration.min(SignedDuration::try_from(FOREVER).unwrap_or(duration)))
     }
 
-    /// `None` for 0, which asks for the default.
+    /// Reads a duration. 0 asks for the default, and gives `None`.
     pub(super) fn duration(&self) -> Result<Option<Duration>> {
         let duration = Duration::try_from(self.signed_duration()?);
         let duration = duration.map_err(|_| self.expected("a duration that is not negative"))?;
@@ -199,7 +199,7 @@ fn parse_integer(word: &str) -> Option<i64> {
     if let Ok(whole) = number.parse::<i64>() {
         return whole.checked_mul(unit);
     }
-    // Programs that write JSON give `4222.0` and `1e+06`. To many people `1.000` is a thousand.
+    // JSON writers give `4222.0` and `1e+06`. `1.000` is refused, as it may mean a thousand.
     let scaled = number.parse::<f64>().ok()? * unit as f64;
     let is_clear = unit > 1 || (scaled.fract() == 0.0 && !number.ends_with(".000"));
     (is_clear && scaled.abs() < i64::MAX as f64).then_some(scaled as i64)

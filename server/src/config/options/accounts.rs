@@ -14,13 +14,13 @@ pub const DEFAULT_SYSTEM_ACCOUNT: &str = "$SYS";
 /// One subject space. Its users are in [`Authorization::users`](super::Authorization::users).
 #[derive(Debug, Clone, PartialEq)]
 pub struct Account {
-    /// One subject token, without wildcards.
+    /// The account's name, without white space.
     pub name: String,
-    /// Limits beside the node's own.
+    /// Limits that apply in addition to the node's.
     pub limits: AccountLimits,
     /// Rewrites of the subjects that its clients publish on. The first that matches applies.
     pub mappings: Vec<Mapping>,
-    /// What it offers. Imports have been checked against these; only monitoring needs them.
+    /// What the account offers. Only monitoring reads these, as imports are checked at load.
     pub exports: Vec<Export>,
     /// Messages of other accounts that its subscribers get.
     pub stream_imports: Vec<StreamImport>,
@@ -72,7 +72,7 @@ pub struct Export {
     pub subject: Filter,
     /// Whether messages flow out or requests flow in.
     pub kind: ExportKind,
-    /// The only accounts that may import it; `None` is any.
+    /// The only accounts that may import the subject; `None` allows any.
     pub accounts: Option<Vec<String>>,
     /// The token, counted from 1, that must be the importer's name.
     pub account_token_position: Option<usize>,
@@ -83,9 +83,9 @@ pub struct Export {
 /// Which way the messages of an [`Export`] go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ExportKind {
-    /// To the importers.
+    /// Messages go to the importers.
     Stream,
-    /// From the importers, who get responses back.
+    /// Requests come from the importers, who get responses back.
     Service(Responses),
 }
 
@@ -94,7 +94,7 @@ pub enum ExportKind {
 pub struct Responses {
     /// How many responses pass.
     pub kind: ResponseType,
-    /// How long the way back stays open.
+    /// How long after the request a response still passes.
     pub threshold: Duration,
 }
 
@@ -107,11 +107,11 @@ impl Default for Responses {
 /// How many responses to one request pass back to the caller.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ResponseType {
-    /// The first.
+    /// Only the first response passes.
     Singleton,
-    /// All, up to and including the first empty one.
+    /// Every response passes, up to and including the first empty one.
     Streamed,
-    /// The same as `Streamed`, but for its name in monitoring.
+    /// Works like `Streamed`. Only the name in monitoring differs.
     Chunked,
 }
 

@@ -27,7 +27,7 @@ impl Address {
         matches!(&*self.host, "0.0.0.0" | "::")
     }
 
-    /// The port, or the one that was `bound` in place of 0.
+    /// The port or, if that is 0, the `bound` one.
     pub(crate) fn port_or(&self, bound: u16) -> u16 {
         if self.port == 0 { bound } else { self.port }
     }

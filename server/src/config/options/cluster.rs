@@ -8,7 +8,7 @@ use super::{Address, Credentials, Rules, Tls};
 /// The route listener and the peers to dial.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cluster {
-    /// The cluster's name; without one the nodes agree on a made-up one.
+    /// The cluster's name; without it the nodes agree on a generated name.
     pub name: Option<String>,
     /// Where the route listener binds.
     pub listen: Address,
@@ -61,7 +61,7 @@ impl Default for Cluster {
 pub struct RouteUrl {
     /// The peer's route listener.
     pub address: Address,
-    /// What to present to it.
+    /// The login to present to the peer.
     pub credentials: Option<Credentials>,
 }
 
@@ -89,9 +89,9 @@ pub struct RoutePermissions {
 /// The route protocol that a node speaks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Dialect {
-    /// Whichever each peer speaks.
+    /// Speak whichever protocol each peer speaks.
     #[default]
     Auto,
-    /// That of gnatsd 1.x with every peer, as if this node were a gnatsd.
+    /// Speak gnatsd 1.x's protocol with every peer.
     Gnatsd,
 }

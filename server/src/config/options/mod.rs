@@ -1,7 +1,7 @@
 //! The settings of a node, as plain data.
 //!
 //! Everything here is resolved: defaults are filled in, certificates are read, and imports are
-//! matched with their exports. Nothing here knows how files or flags spell a setting.
+//! matched with their exports. The spelling of settings in files and flags is up to `keys`.
 
 mod accounts;
 mod address;
@@ -207,7 +207,7 @@ impl Options {
         self.tls.iter().chain(websocket).any(|tls| tls.verify_and_map)
     }
 
-    /// Every account once: the global one first, the declared ones, and the system account.
+    /// Lists the global account, the declared accounts and the system account, each once.
     #[doc(hidden)]
     pub fn all_accounts(&self) -> Vec<Account> {
         let global = Account { mappings: self.mappings.clone(), ..Account::new(GLOBAL_ACCOUNT) };
@@ -220,9 +220,9 @@ impl Options {
 /// The HTTP listener for monitoring.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Monitor {
-    /// Where it binds.
+    /// Where the listener binds.
     pub listen: Address,
-    /// Whether it serves HTTPS, with the certificate of [`Options::tls`] and asking for none.
+    /// Whether to serve HTTPS with the certificate of [`Options::tls`]. Clients need none.
     pub https: bool,
     /// What precedes every path: empty, or `/prefix` with no slash at the end.
     pub base_path: String,

@@ -9,7 +9,7 @@ use super::{Address, Credentials, Tls};
 /// The WebSocket listener.
 #[derive(Debug, Clone, PartialEq)]
 pub struct WebSocket {
-    /// Where it binds.
+    /// Where the listener binds.
     pub listen: Address,
     /// The address given to clients in place of the real one; port 0 stands for the real port.
     pub advertise: Option<Address>,

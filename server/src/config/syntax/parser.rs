@@ -111,7 +111,7 @@ impl<'a> Parser<'a> {
             if self.eat('{') {
                 self.entries_until_brace(start)?;
             } else if self.eat('}') {
-                // nats-server lets this pass, so working files have it.
+                // nats-server accepts a stray `}`, so working config files have them.
                 self.span(start).warn("this `}` closes nothing");
             } else {
                 self.entry()?;

@@ -13,7 +13,7 @@ pub(super) type Input<'a> = LocatingSlice<&'a str>;
 pub(super) type Fault = ErrMode<ContextError<&'static str>>;
 type Result<T> = std::result::Result<T, Fault>;
 
-/// With the no-break space of text that was copied from a web page.
+/// Includes the no-break space, which text copied from a web page often has.
 const BLANKS: [char; 3] = [' ', '\t', '\u{a0}'];
 const LINE_ENDS: [char; 2] = ['\r', '\n'];
 const BARE_ENDS: [char; 9] = [' ', '\t', '\r', '\n', ',', ';', ']', '}', '\''];
@@ -37,7 +37,7 @@ pub(super) fn line_breaks(input: &mut Input<'_>) -> Result<()> {
     opt((opt(spaced_comment), one_of(LINE_ENDS), gap)).void().parse_next(input)
 }
 
-/// What may follow a value; says whether it separates that value from a next one.
+/// Skips what follows a value, and says whether that included a separator.
 pub(super) fn terminator(input: &mut Input<'_>) -> Result<bool> {
     let between = (gap, opt(one_of([',', ';'])), gap).take().parse_next(input)?;
     Ok(between.contains([',', ';', '\r', '\n']))
@@ -89,7 +89,7 @@ fn verbatim<'a>(
     preceded(open, text).map(|text: Option<&str>| (text.unwrap_or_default().into(), text.is_some()))
 }
 
-/// From `(` to a line that holds only `)`.
+/// Reads a text block, from `(` to a line that holds only `)`.
 fn text_block(input: &mut Input<'_>) -> Result<(Vec<u8>, bool)> {
     '('.parse_next(input)?;
     let mut length = 0;

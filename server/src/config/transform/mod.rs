@@ -104,12 +104,12 @@ impl Transform {
         Ok(Self { source, target, destination, gaps, tail_gap: gap, tokens })
     }
 
-    /// The subjects that it rewrites.
+    /// The subjects that the transform rewrites.
     pub fn source(&self) -> &Filter {
         &self.source
     }
 
-    /// The subjects that it yields, with `*` in place of each function.
+    /// The subjects that the transform yields, with `*` in place of each function.
     pub fn target(&self) -> &Filter {
         &self.target
     }
@@ -119,7 +119,7 @@ impl Transform {
         &self.destination
     }
 
-    /// Whether it may rewrite one subject in different ways.
+    /// Whether the transform may rewrite one subject in different ways.
     pub(crate) fn is_random(&self) -> bool {
         self.tokens.iter().any(|token| matches!(token, Token::Function(Function::Random { .. })))
     }

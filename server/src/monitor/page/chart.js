@@ -86,7 +86,7 @@ export function decimalCeiling(peak) {
 }
 
 /**
- * The same in KiB, MiB or GiB.
+ * A round top for an axis in KiB, MiB or GiB.
  * @param {number} peak
  */
 export function binaryCeiling(peak) {

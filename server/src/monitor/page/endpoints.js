@@ -35,10 +35,10 @@
 
 const TIMEOUT_MS = 4000;
 
-/** The rows of a table of connections. */
+/** The number of rows in a table of connections. */
 export const ROWS = 6;
 
-/** The node keeps totals, not rates. The busiest are sought among the first of these orders. */
+/** The node has no rates, so the busiest connections are sought at the top of these sort orders. */
 const ACTIVITY_ORDERS = ["msgs_from", "msgs_to", "last"];
 const CANDIDATES = 100;
 

@@ -58,7 +58,7 @@ function showFigures(varz) {
 
 /**
  * @param {Connection} connection
- * @param {string[]} cells Those after the name.
+ * @param {string[]} cells The cells after the name.
  */
 function row({ cid, name }, cells, state = "healthy") {
   return { cells: [name || `client ${cid}`, ...cells], data: { cid: String(cid), state } };
