@@ -1,7 +1,12 @@
 //! The JSON documents of `INFO` and `CONNECT`, for client ports and routes.
+//!
+//! Reading is as lenient as nats-server's: keys match in any case, the last of a repeated key
+//! counts, null counts as absent, and text that is not Unicode gets replacement characters.
 
+use std::borrow::Cow;
 use std::fmt;
 
+use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{Buffer, Control, Encode};
@@ -39,8 +44,7 @@ pub struct JsonError {
     column: usize,
 }
 
-/// Declares a document. Null reads as absent, and fields at their default are not written
-/// unless marked `always`.
+/// Declares a document. Fields at their default are not written, unless marked `always`.
 macro_rules! document {
     (
         $(#[$doc:meta])* $name:ident as $verb:ident {
@@ -49,17 +53,15 @@ macro_rules! document {
         }
     ) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-        #[serde(default)]
+        #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
         pub struct $name {
             $(
                 $(#[$always_doc])*
-                #[serde(deserialize_with = "null_as_default")]
                 pub $always: $always_type,
             )*
             $(
                 $(#[$field_doc])*
-                #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+                #[serde(skip_serializing_if = "is_default")]
                 pub $field: $type,
             )*
         }
@@ -67,12 +69,39 @@ macro_rules! document {
         impl $name {
             /// Reads the JSON of the operation. Unknown fields are ignored.
             pub fn parse(json: &[u8]) -> Result<Self, JsonError> {
-                // serde would also fill a struct from an array.
-                if !json.trim_ascii_start().starts_with(b"{") {
-                    return Err(JsonError { column: 1 });
-                }
-                serde_json::from_str(&String::from_utf8_lossy(json))
+                let text = replace_lone_surrogates(String::from_utf8_lossy(json));
+                serde_json::from_str::<Option<Self>>(&text)
+                    .map(Option::unwrap_or_default)
                     .map_err(|error| JsonError { column: error.column() })
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                struct Fields;
+
+                impl<'de> Visitor<'de> for Fields {
+                    type Value = $name;
+
+                    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                        f.write_str("an object")
+                    }
+
+                    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<$name, M::Error> {
+                        let names = KeyAmong(&[$(stringify!($always),)* $(stringify!($field),)*]);
+                        let mut document = $name::default();
+                        while let Some(name) = map.next_key_seed(names)? {
+                            match name {
+                                $(Some(stringify!($always)) => read(&mut map, &mut document.$always)?,)*
+                                $(Some(stringify!($field)) => read(&mut map, &mut document.$field)?,)*
+                                _ => _ = map.next_value::<IgnoredAny>()?,
+                            }
+                        }
+                        Ok(document)
+                    }
+                }
+
+                deserializer.deserialize_map(Fields)
             }
         }
 
@@ -216,6 +245,65 @@ pub struct SubjectRules {
     /// These filters are denied, whatever `allow` says.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub deny: Vec<String>,
+}
+
+/// Reads a key, and finds it among these names in any case.
+#[derive(Clone, Copy)]
+struct KeyAmong(&'static [&'static str]);
+
+impl<'de> DeserializeSeed<'de> for KeyAmong {
+    type Value = Option<&'static str>;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_identifier(self)
+    }
+}
+
+impl Visitor<'_> for KeyAmong {
+    type Value = Option<&'static str>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
+        Ok(self.0.iter().copied().find(|name| name.eq_ignore_ascii_case(key)))
+    }
+}
+
+/// Overwrites `field` with the map's next value, unless that is null.
+fn read<'de, M: MapAccess<'de>, T: Deserialize<'de>>(
+    map: &mut M,
+    field: &mut T,
+) -> Result<(), M::Error> {
+    if let Some(value) = map.next_value()? {
+        *field = value;
+    }
+    Ok(())
+}
+
+/// JavaScript writes half of a surrogate pair as an escape, for a name that was cut inside an
+/// emoji. serde_json refuses that, so such escapes become `\ufffd`.
+fn replace_lone_surrogates(mut text: Cow<'_, str>) -> Cow<'_, str> {
+    const ESCAPE_LEN: usize = r"\ufffd".len();
+    let code_at = |text: &str, at: usize| {
+        u16::from_str_radix(text.get(at..at + ESCAPE_LEN)?.strip_prefix(r"\u")?, 16).ok()
+    };
+    let mut next = 0;
+    while let Some(offset) =
+        text.as_bytes().get(next..).and_then(|rest| memchr::memchr(b'\\', rest))
+    {
+        let at = next + offset;
+        next = at + 2;
+        match (code_at(&text, at), code_at(&text, at + ESCAPE_LEN)) {
+            (Some(0xD800..0xDC00), Some(0xDC00..0xE000)) => next = at + 2 * ESCAPE_LEN,
+            (Some(0xD800..0xE000), _) => {
+                text.to_mut().replace_range(at..at + ESCAPE_LEN, r"\ufffd");
+            }
+            _ => {}
+        }
+    }
+    text
 }
 
 fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(

@@ -34,6 +34,24 @@ fn null_and_unknown_fields_count_as_absent() {
 }
 
 #[test]
+fn untidy_json_reads_as_it_does_on_nats_server() {
+    for (json, name) in [
+        (r#"{"name":"a","name":"b"}"#, Some("b")),
+        (r#"{"name":"a","name":null}"#, Some("a")),
+        (r#"{"name":"a","NAME":"b"}"#, Some("b")),
+        (r#"{"n\u0061me":"a","x":1e999,"x":"\ud800","\ud800":1}"#, Some("a")),
+        (r#"{"name":"a\ud800b"}"#, Some("a\u{fffd}b")),
+        (r#"{"name":"\udc00\ud83d\ude00\\ud800"}"#, Some("\u{fffd}\u{1f600}\\ud800")),
+        (" null ", None),
+    ] {
+        let expected = Connect { name: name.map(Into::into), ..Connect::default() };
+        assert_eq!(Connect::parse(json.as_bytes()), Ok(expected), "{json}");
+    }
+    assert!(Connect::parse(br#"{"name":1,"name":"b"}"#).is_err());
+    assert!(Connect::parse("{\"name\":\"\\é\\".as_bytes()).is_err());
+}
+
+#[test]
 fn bad_json_and_wrong_types_are_refused() {
     for json in
         ["", "{", "[]", "{}x", r#"{"verbose":"yes"}"#, r#"{"name":1}"#, r#"{"protocol":"1"}"#]
