@@ -1,4 +1,5 @@
-//! How many operations a second `midge-proto` parses and encodes.
+//! How many operations a second `midge-proto` parses and encodes. Neighbouring messages differ in
+//! subject and size.
 
 use std::hint::black_box;
 
@@ -8,13 +9,21 @@ use midge_proto::{
     Client, ClientOp, Codec, Encode, Groups, Message, Parser, Route, RouteOp, Server, ServerOp,
     Side, Subject, Word,
 };
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 use tokio_util::codec::Decoder;
 
 /// Operations per iteration: about one read's worth.
 const BATCH: usize = 1000;
 
-fn measure<S: Side>(criterion: &mut Criterion, name: &str, op: S::Op<'_>) {
-    let wire = op.to_vec().repeat(BATCH);
+fn measure<'a, S: Side>(
+    criterion: &mut Criterion,
+    name: &str,
+    messages: &[Message<'a>],
+    to_op: impl Fn(Message<'a>) -> S::Op<'a>,
+) {
+    let ops: Vec<_> = messages.iter().copied().map(to_op).collect();
+    let wire: Vec<u8> = ops.iter().flat_map(Encode::to_vec).collect();
     let mut group = criterion.benchmark_group(name);
     group.throughput(Throughput::Elements(BATCH as u64));
 
@@ -44,33 +53,48 @@ fn measure<S: Side>(criterion: &mut Criterion, name: &str, op: S::Op<'_>) {
         let mut output = Vec::with_capacity(wire.len());
         bencher.iter(|| {
             output.clear();
-            for _ in 0..BATCH {
-                black_box(&op).encode(&mut output);
+            for op in &ops {
+                black_box(op).encode(&mut output);
             }
             black_box(&output);
         });
     });
 }
 
+/// Subjects of 12 to 40 bytes, and payloads from half of `size` to one and a half times it.
+fn varied_messages(size: usize) -> Vec<Message<'static>> {
+    static PAYLOAD: [u8; 256] = [b'x'; 256];
+    let (text, mut rng) = ("orders.eu-west.warehouse-17.item.created", SmallRng::seed_from_u64(1));
+    let message = |_| {
+        let subject = Subject::parse(&text[..rng.random_range(12..=text.len())]).unwrap();
+        Message::new(subject, &PAYLOAD[..rng.random_range(size / 2..=size + size / 2)])
+    };
+    (0..BATCH).map(message).collect()
+}
+
 fn operations(criterion: &mut Criterion) {
     let word = |text| Word::parse(text).unwrap();
-    let subject = Subject::parse("orders.eu.created").unwrap();
-    let message = Message::new(subject, &[b'x'; 128]);
-    let request = Message {
-        reply: Subject::parse("_INBOX.Yq3k1PZx8WcT0aLmN5vB7d.1").ok(),
-        headers: Some(b"NATS/1.0\r\nTrace: 4bf92f3577b34da6\r\n\r\n"),
-        ..message
-    };
+    let (small, usual) = (varied_messages(16), varied_messages(128));
     let (sid, account, workers) = (word("17"), word("$G"), [word("workers")]);
-    let routed = |groups| RouteOp::Rmsg { account, groups, message };
+    let routed = |groups| move |message| RouteOp::Rmsg { account, groups, message };
 
-    measure::<Client>(criterion, "pub_16", ClientOp::Pub(Message::new(subject, &[b'x'; 16])));
-    measure::<Client>(criterion, "pub_128", ClientOp::Pub(message));
-    measure::<Client>(criterion, "hpub_request", ClientOp::Pub(request));
-    measure::<Client>(criterion, "sub", ClientOp::Sub { subject, queue: None, sid });
-    measure::<Server>(criterion, "msg_128", ServerOp::Msg { sid, message });
-    measure::<Route>(criterion, "rmsg_128", routed(Groups::default()));
-    measure::<Route>(criterion, "rmsg_queue", routed(Groups::new(&workers)));
+    measure::<Client>(criterion, "pub_16", &small, ClientOp::Pub);
+    measure::<Client>(criterion, "pub_128", &usual, ClientOp::Pub);
+    measure::<Client>(criterion, "hpub_request", &usual, |message| {
+        ClientOp::Pub(Message {
+            reply: Subject::parse("_INBOX.Yq3k1PZx8WcT0aLmN5vB7d.1").ok(),
+            headers: Some(b"NATS/1.0\r\nTrace: 4bf92f3577b34da6\r\n\r\n"),
+            ..message
+        })
+    });
+    measure::<Client>(criterion, "sub", &usual, |Message { subject, .. }| ClientOp::Sub {
+        subject,
+        queue: None,
+        sid,
+    });
+    measure::<Server>(criterion, "msg_128", &usual, |message| ServerOp::Msg { sid, message });
+    measure::<Route>(criterion, "rmsg_128", &usual, routed(Groups::default()));
+    measure::<Route>(criterion, "rmsg_queue", &usual, routed(Groups::new(&workers)));
 }
 
 /// Bytes a second stay level as the line grows, since no byte is scanned twice.

@@ -37,9 +37,11 @@ fn matching(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("match");
     for (name, list, subject_count) in [
         ("one_literal", plain("orders.#.paid", 1), 1),
+        ("64_literals", plain("orders.#.paid", 64), 64),
         ("many_literals", plain("orders.#.paid", MANY), MANY),
         ("many_literals_missed", plain("others.#.paid", MANY), MANY),
         ("one_wildcard", plain("orders.>", 1), MANY),
+        ("64_wildcards", plain("orders.#.*", 64), 64),
         ("many_wildcards", plain("orders.#.*", MANY), MANY),
         ("twelve_groups_on_two_filters", queues, 1),
     ] {

@@ -51,7 +51,7 @@ impl Side for Client {
         if !is_pub && !cursor.verb(b"HPUB") {
             return Ok(None);
         }
-        let subject = cursor.word()?;
+        let subject = cursor.subject()?;
         Ok(Some(ClientOp::Pub(cursor.message(subject, !is_pub)?)))
     }
 

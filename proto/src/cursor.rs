@@ -2,6 +2,8 @@
 //!
 //! Everything on a message's way is inlined and passed by value, so that it stays in registers.
 
+use wide::u8x16;
+
 use crate::encode::CRLF;
 use crate::{Message, ParseError, Subject};
 
@@ -10,6 +12,9 @@ const MAX_VERB: usize = 7;
 
 /// Blanks after the verb do not count as arguments, but must not be endless either.
 const MAX_PADDING: usize = 256;
+
+/// Times a byte, it has that byte in each place.
+const ONES: u64 = u64::MAX / 0xFF;
 
 /// Why a side did not produce an operation.
 #[derive(Clone, Copy)]
@@ -80,6 +85,39 @@ impl<'a> Cursor<'a> {
         self.optional_word()?.ok_or(Stop::Malformed)
     }
 
+    /// The same as [`Cursor::word`], but words of up to 47 bytes all take the same branches.
+    /// Neighbouring subjects differ in length, so the end of a loop over one is mispredicted.
+    #[inline(always)]
+    pub(crate) fn subject(&mut self) -> Result<&'a [u8], Stop> {
+        if !self.has_line_ended
+            && let Some(window) = self.rest.first_chunk::<50>()
+            && let len @ 0..48 = mark_low_bytes(window).trailing_zeros() as usize
+            && let [b' ', 0x21..=0xFF] = window[len..len + 2]
+        {
+            self.rest = &self.rest[len + 1..];
+            return Ok(&window[..len]);
+        }
+        self.word()
+    }
+
+    /// Takes the rest of the line if it is one to four digits and CRLF, without a loop over them.
+    #[inline(always)]
+    fn short_last_number(&mut self) -> Option<usize> {
+        let block = u64::from_le_bytes(*self.rest.first_chunk().filter(|_| !self.has_line_ended)?);
+        let digits = block ^ (ONES * u64::from(b'0'));
+        // A carry can mark a wrong byte, but only after a right one.
+        let non_digits = (digits.wrapping_add(ONES * (0x80 - 10)) | digits) & (ONES * 0x80);
+        let len = non_digits.trailing_zeros() / 8;
+        if !(1..=4).contains(&len) || ((block >> (8 * len)) as u16).to_le_bytes() != CRLF {
+            return None;
+        }
+        (self.rest, self.has_line_ended) = (&self.rest[len as usize + CRLF.len()..], true);
+        // Pad with leading zeros, add up neighbouring digits, and then the two pairs.
+        let digits = (digits as u32) << (32 - 8 * len);
+        let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF;
+        Some(((pairs & 0xFF) * 100 + (pairs >> 16)) as usize)
+    }
+
     #[inline(always)]
     pub(crate) fn optional_word(&mut self) -> Result<Option<&'a [u8]>, Stop> {
         let (start, mut len) = (self.rest, 0);
@@ -131,15 +169,26 @@ impl<'a> Cursor<'a> {
         subject: &'a [u8],
         has_headers: bool,
     ) -> Result<Message<'a>, Stop> {
-        let first = self.word()?;
-        let (reply, header_size, size) = if has_headers {
-            let second = self.word()?;
-            self.optional_word()?
-                .map_or((None, Some(first), second), |size| (Some(first), Some(second), size))
-        } else {
-            self.optional_word()?.map_or((None, None, first), |size| (Some(first), None, size))
+        let (mut reply, mut header_size) = (None, None);
+        if has_headers {
+            header_size = Some(self.word()?);
+        }
+        let size = match self.short_last_number() {
+            Some(size) => size,
+            None => {
+                let mut word = self.word()?;
+                if !self.has_line_ended {
+                    // There is one word more, so the first was the reply subject.
+                    reply = if has_headers { header_size.replace(word) } else { Some(word) };
+                    if let Some(size) = self.short_last_number() {
+                        return self.body(subject, reply, header_size, size);
+                    }
+                    word = self.word()?;
+                    self.end()?;
+                }
+                number(word)?
+            }
         };
-        self.end()?;
         self.body(subject, reply, header_size, size)
     }
 
@@ -150,9 +199,9 @@ impl<'a> Cursor<'a> {
         subject: &'a [u8],
         reply: Option<&'a [u8]>,
         header_size: Option<&[u8]>,
-        size: &[u8],
+        size: usize,
     ) -> Result<Message<'a>, Stop> {
-        let (header_len, size) = (header_size.map_or(Ok(0), number)?, number(size)?);
+        let header_len = header_size.map_or(Ok(0), number)?;
         self.body_len = size + CRLF.len();
         if header_len > size {
             return Err(Stop::Malformed);
@@ -181,10 +230,17 @@ fn unusual_separator(text: &[u8]) -> (usize, bool) {
     }
 }
 
+/// One bit for each space or control byte in the whole 16-byte blocks of `window`.
+#[inline(always)]
+fn mark_low_bytes<const N: usize>(window: &[u8; N]) -> u64 {
+    window.as_chunks().0.iter().rfold(0, |marks, &block| {
+        marks << 16 | u64::from(u8x16::from_array(block).simd_le(u8x16::splat(b' ')).to_bitmask())
+    })
+}
+
 /// The position of the first space or control byte from `start` on, looking at eight at a time.
 #[inline(always)]
 fn find_low_byte(text: &[u8], mut start: usize) -> Option<usize> {
-    const ONES: u64 = u64::MAX / 0xFF;
     while let Some(block) = text.get(start..)?.first_chunk() {
         let block = u64::from_le_bytes(*block);
         // A borrow can mark a wrong byte, but only after a right one.

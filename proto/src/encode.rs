@@ -46,13 +46,15 @@ pub(crate) fn argument(out: &mut impl Buffer, word: &[u8]) {
     out.put(word);
 }
 
-/// For each number below 1,000: a space, its digits, and padding.
-static SMALL_NUMBERS: [[u8; 4]; 1000] = {
-    let (mut table, mut value) = ([[b' '; 4]; 1000], 0);
+/// For each number below 1,000: a space, its digits, CRLF and padding. The last byte counts the digits.
+static SMALL_NUMBERS: [[u8; 8]; 1000] = {
+    let (mut table, mut value) = ([[b' '; 8]; 1000], 0);
     while value < table.len() {
-        let (mut place, mut rest) = (1 + (value >= 10) as usize + (value >= 100) as usize, value);
+        let digits = 1 + (value >= 10) as usize + (value >= 100) as usize;
+        let (entry, mut place, mut rest) = (&mut table[value], digits, value);
+        (entry[digits + 1], entry[digits + 2], entry[7]) = (b'\r', b'\n', digits as u8);
         while place > 0 {
-            table[value][place] = b'0' + (rest % 10) as u8;
+            entry[place] = b'0' + (rest % 10) as u8;
             (place, rest) = (place - 1, rest / 10);
         }
         value += 1;
@@ -60,14 +62,16 @@ static SMALL_NUMBERS: [[u8; 4]; 1000] = {
     table
 };
 
-/// Writes a space and `value`.
+/// Writes a space, `value` and, if `ends_line`, CRLF. Small values all take the same branches.
 #[inline(always)]
-pub(crate) fn number(out: &mut impl Buffer, value: usize) {
-    match value {
-        0..10 => out.put(&SMALL_NUMBERS[value][..2]),
-        10..100 => out.put(&SMALL_NUMBERS[value][..3]),
-        100..1000 => out.put(&SMALL_NUMBERS[value]),
-        _ => argument(out, large_number(&mut itoa::Buffer::new(), value)),
+pub(crate) fn number(out: &mut impl Buffer, value: usize, ends_line: bool) {
+    let end = if ends_line { CRLF } else { b"" };
+    if let Some(entry) = SMALL_NUMBERS.get(value) {
+        // The mask and `max` change nothing, but tell the compiler how long the copy can be.
+        out.put(&entry[..1 + usize::from(entry[7] & 3).max(1) + end.len()]);
+    } else {
+        argument(out, large_number(&mut itoa::Buffer::new(), value));
+        out.put(end);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::encode::{self, Buffer, CRLF};
+use crate::encode::{self, Buffer};
 use crate::{Escaped, Headers, Subject};
 
 /// A borrowed message.
@@ -49,10 +49,9 @@ impl<'a> Message<'a> {
     #[inline(always)]
     pub(crate) fn encode_sizes_and_headers(&self, out: &mut impl Buffer) {
         if let Some(headers) = self.headers {
-            encode::number(out, headers.len());
+            encode::number(out, headers.len(), false);
         }
-        encode::number(out, self.size());
-        out.put(CRLF);
+        encode::number(out, self.size(), true);
         if let Some(headers) = self.headers {
             out.put(headers);
         }

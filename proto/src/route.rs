@@ -166,7 +166,7 @@ impl Side for Route {
 
 #[inline(always)]
 fn parse_rmsg<'a>(cursor: &mut Cursor<'a>, has_headers: bool) -> Result<RouteOp<'a>, Stop> {
-    let (account, subject) = (Word(cursor.word()?), cursor.word()?);
+    let (account, subject) = (Word(cursor.word()?), cursor.subject()?);
     if let [marker @ (b'|' | b'+'), b' ' | b'\t', ..] = cursor.rest() {
         let mut list = *cursor;
         list.word()?;
@@ -182,8 +182,12 @@ fn parse_rmsg<'a>(cursor: &mut Cursor<'a>, has_headers: bool) -> Result<RouteOp<
             let (_, left) = words[usize::from(!has_headers)];
             let groups = Groups { text: &text[..text.len() - left], names: &[] };
             *cursor = list;
-            let message =
-                cursor.body(subject, reply, has_headers.then_some(words[0].0), words[1].0)?;
+            let message = cursor.body(
+                subject,
+                reply,
+                has_headers.then_some(words[0].0),
+                cursor::number(words[1].0)?,
+            )?;
             return Ok(RouteOp::Rmsg { account, groups, message });
         }
     }

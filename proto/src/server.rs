@@ -53,7 +53,7 @@ pub(crate) fn parse_msg<'a>(
     cursor: &mut Cursor<'a>,
     has_headers: bool,
 ) -> Result<(Word<&'a [u8]>, Message<'a>), Stop> {
-    let (subject, sid) = (cursor.word()?, cursor.word()?);
+    let (subject, sid) = (cursor.subject()?, cursor.word()?);
     Ok((Word(sid), cursor.message(subject, has_headers)?))
 }
 

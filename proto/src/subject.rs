@@ -24,18 +24,23 @@ pub enum SubjectError {
     MisplacedTail,
 }
 
-/// Most words are so short that a call to `memcmp` costs more than the comparing.
+/// Most words are so short that a call to `memcmp` costs more than the comparing. The classes of
+/// length are wide, so that the branch between them is predictable when lengths vary.
 #[inline(always)]
 pub fn are_equal(one: &[u8], other: &[u8]) -> bool {
+    /// Compares three overlapping blocks, which cover `N` to `3 * N` bytes.
     #[inline(always)]
-    fn ends<const N: usize>(text: &[u8]) -> Option<(&[u8; N], &[u8; N])> {
-        text.first_chunk().zip(text.last_chunk())
+    fn in_blocks<const N: usize>(one: &[u8], other: &[u8]) -> bool {
+        let last = one.len() - N;
+        let is_equal = |at: usize| one[at..at + N] == other[at..at + N];
+        is_equal(0) && is_equal(last / 2) && is_equal(last)
     }
     match one.len() {
         len if len != other.len() => false,
-        4..8 => ends::<4>(one) == ends::<4>(other),
-        8..16 => ends::<8>(one) == ends::<8>(other),
-        16..=32 => ends::<16>(one) == ends::<16>(other),
+        16..=48 => in_blocks::<16>(one, other),
+        4..=12 => in_blocks::<4>(one, other),
+        13..16 => in_blocks::<8>(one, other),
+        1..4 => in_blocks::<1>(one, other),
         _ => one == other,
     }
 }
@@ -306,7 +311,7 @@ mod tests {
 
     #[test]
     fn a_difference_is_seen_at_every_position_and_length() {
-        for len in 1..40 {
+        for len in 1..70 {
             let text = vec![b'a'; len];
             assert!(are_equal(&text, &text.clone()) && !are_equal(&text, &text[1..]));
             for at in 0..len {

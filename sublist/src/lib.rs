@@ -9,6 +9,7 @@ mod slab;
 mod sublist;
 mod table;
 mod text;
+mod tokens;
 mod trie;
 
 pub use index::Index;

@@ -13,7 +13,7 @@ use midge_proto::{Filter, Word, are_equal};
 use crate::matches::{Matches, SetId};
 use crate::members::Members;
 use crate::slab::{Slab, Slot};
-use crate::table::{Hash, Table};
+use crate::table::{Hash, Table, TextHasher};
 use crate::text::Text;
 use crate::trie::{Leaf, Trie, Walk};
 
@@ -46,6 +46,7 @@ pub(crate) struct Sets<T> {
     wildcards: Trie,
     /// Sets by filter and queue name, so that joining one never walks a chain.
     queues: Table,
+    hasher: TextHasher,
 }
 
 impl<T> Default for Sets<T> {
@@ -55,6 +56,7 @@ impl<T> Default for Sets<T> {
             literals: Table::default(),
             wildcards: Trie::default(),
             queues: Table::default(),
+            hasher: TextHasher::default(),
         }
     }
 }
@@ -63,8 +65,8 @@ impl<T> Sets<T> {
     /// The set for a filter and queue name. If it is new, it has no members yet.
     pub fn find_or_add(&mut self, filter: Filter<&[u8]>, queue: Option<Word<&[u8]>>) -> Slot {
         let (home, head) = if filter.is_literal() {
-            let hash = self.literals.hash([filter.as_bytes()]);
-            (Home::Literal(hash), self.literal_head(hash, filter.as_bytes()))
+            let hash = self.hasher.hash(filter.as_bytes());
+            (Home::Literal(hash), self.literal_head(hash, filter.as_bytes()).map(|(head, _)| head))
         } else {
             let leaf = self.wildcards.leaf(filter);
             (Home::Wildcard(leaf), self.wildcards.get(leaf))
@@ -73,8 +75,9 @@ impl<T> Sets<T> {
         let queue_hash = queue.map(|queue| self.queue_hash(filter, queue));
         let found = match queue_hash {
             None => head.filter(|&head| self.entries[head].queue.is_none()),
-            Some(hash) => self.queues.slots.find(hash, |slot| {
-                self.entries[slot].filter == filter && self.entries[slot].queue() == queue
+            Some(hash) => self.queues.find_map(hash, |slot| {
+                let entry = &self.entries[slot];
+                (entry.filter == filter && entry.queue() == queue).then_some(slot)
             }),
         };
         if let Some(slot) = found {
@@ -101,7 +104,7 @@ impl<T> Sets<T> {
             self.entries[next].previous = Some(slot);
         }
         if let Some(hash) = queue_hash {
-            self.queues.slots.insert(hash, slot);
+            self.queues.insert(hash, slot);
         }
         slot
     }
@@ -116,40 +119,73 @@ impl<T> Sets<T> {
             self.entries[next].previous = entry.previous;
         }
         if let Some(queue) = entry.queue() {
-            self.queues.slots.remove(self.queue_hash(entry.filter.borrowed(), queue), slot);
+            self.queues.remove(self.queue_hash(entry.filter.borrowed(), queue), slot);
         }
     }
 
+    /// The common case, a literal filter without queues, is kept apart from the rest so that it
+    /// needs few registers.
+    #[inline(never)]
     pub fn matches(&self, subject: &[u8], out: &mut Matches) {
         out.clear();
+        if let Some((head, entry)) = self.literal_match(subject) {
+            self.add_chain(head, entry, &mut out.plain, &mut out.queued);
+        }
+        if !self.wildcards.is_empty() || out.has_groups() {
+            self.add_wildcards_and_groups(subject, out);
+        }
+    }
+
+    #[inline(never)]
+    fn add_wildcards_and_groups(&self, subject: &[u8], out: &mut Matches) {
+        let mut filters_with_queues = usize::from(out.has_groups());
         let Matches { plain, queued, group_ends, walk } = out;
-        let mut filters_with_queues = 0;
-        let _ = self.visit_heads(
+        let _ = self.wildcards.walk(
             subject,
             walk,
             #[inline(always)]
             |head| {
-                let already_queued = queued.len();
-                for (id, entry) in self.chain(head) {
-                    if entry.queue.is_some() { queued.push(id) } else { plain.push(id) }
-                }
-                filters_with_queues += usize::from(queued.len() > already_queued);
+                let has_queues = self.add_chain(head, &self.entries[head], plain, queued);
+                filters_with_queues += usize::from(has_queues);
                 ControlFlow::Continue(())
             },
         );
-
-        if filters_with_queues > 0 {
-            self.group(queued, group_ends, filters_with_queues);
+        match filters_with_queues {
+            0 => {}
+            // The names on one filter all differ.
+            1 => group_ends.extend(1..queued.len() + 1),
+            _ => self.group(queued, group_ends),
         }
+    }
+
+    /// Adds the sets of one filter, and returns whether any has a queue name.
+    #[inline(always)]
+    fn add_chain(
+        &self,
+        head: Slot,
+        entry: &Entry<T>,
+        plain: &mut Vec<SetId>,
+        queued: &mut Vec<SetId>,
+    ) -> bool {
+        if entry.queue.is_some() {
+            queued.push(SetId(head));
+        } else {
+            plain.push(SetId(head));
+        }
+        if let Some(next) = entry.next {
+            self.add_rest_of_chain(next, queued);
+        }
+        entry.queue.is_some() || entry.next.is_some()
+    }
+
+    #[inline(never)]
+    fn add_rest_of_chain(&self, next: Slot, queued: &mut Vec<SetId>) {
+        queued.extend(iter::successors(Some(next), |&slot| self.entries[slot].next).map(SetId));
     }
 
     /// Brings the sets of each queue name together, and notes where each name ends.
     #[inline(never)]
-    fn group(&self, queued: &mut [SetId], group_ends: &mut Vec<usize>, filters: usize) {
-        if filters == 1 {
-            // The names on one filter all differ.
-            return group_ends.extend(1..queued.len() + 1);
-        }
+    fn group(&self, queued: &mut [SetId], group_ends: &mut Vec<usize>) {
         let name = |id: &SetId| self.entries[id.0].queue().map(Word::into_bytes);
         queued.sort_unstable_by_key(name);
         let mut end = 0;
@@ -160,40 +196,28 @@ impl<T> Sets<T> {
     }
 
     pub fn has_interest(&self, subject: &[u8]) -> bool {
-        self.visit_heads(subject, &mut Walk::default(), |_| ControlFlow::Break(())).is_break()
+        let stop = |_| ControlFlow::Break(());
+        self.literal_match(subject).is_some()
+            || self.wildcards.walk(subject, &mut Walk::default(), stop).is_break()
     }
 
-    /// Visits the first set of each filter that matches `subject`.
-    #[inline]
-    fn visit_heads(
-        &self,
-        subject: &[u8],
-        walk: &mut Walk,
-        mut visit: impl FnMut(Slot) -> ControlFlow<()>,
-    ) -> ControlFlow<()> {
-        if !self.literals.slots.is_empty()
-            && let Some(head) = self.literal_head(self.literals.hash([subject]), subject)
-        {
-            visit(head)?;
+    #[inline(always)]
+    fn literal_match(&self, subject: &[u8]) -> Option<(Slot, &Entry<T>)> {
+        if self.literals.is_empty() {
+            return None;
         }
-        self.wildcards.walk(subject, walk, visit)
-    }
-
-    #[inline]
-    fn chain(&self, head: Slot) -> impl Iterator<Item = (SetId, &Entry<T>)> {
-        let link = |slot| (SetId(slot), &self.entries[slot]);
-        iter::successors(Some(link(head)), move |(_, entry)| entry.next.map(link))
+        self.literal_head(self.hasher.hash(subject), subject)
     }
 
     #[inline]
     pub fn literal_count(&self) -> usize {
-        self.literals.slots.len()
+        self.literals.len()
     }
 
     pub fn warm<const N: usize>(&self, subjects: [Option<&[u8]>; N]) {
         // Each step is done for all before the next, so that their cache misses overlap.
-        let hashes = subjects.map(|subject| Some(self.literals.hash([subject?])));
-        let slots = hashes.map(|hash| self.literals.slots.find(hash?, |_| true));
+        let hashes = subjects.map(|subject| Some(self.hasher.hash(subject?)));
+        let slots = hashes.map(|hash| self.literals.find_map(hash?, Some));
         let entries = slots.map(|slot| Some(self.entries.cell(slot?)));
         for entry in entries.into_iter().flatten().flatten() {
             black_box((
@@ -205,18 +229,20 @@ impl<T> Sets<T> {
         }
     }
 
-    #[inline]
-    fn literal_head(&self, hash: Hash, text: &[u8]) -> Option<Slot> {
-        self.literals.slots.find(
+    #[inline(always)]
+    fn literal_head(&self, hash: Hash, text: &[u8]) -> Option<(Slot, &Entry<T>)> {
+        self.literals.find_map(
             hash,
             #[inline(always)]
-            |slot| are_equal(self.entries[slot].filter.as_bytes(), text),
+            |slot| {
+                let entry = &self.entries[slot];
+                are_equal(entry.filter.as_bytes(), text).then_some((slot, entry))
+            },
         )
     }
 
     fn queue_hash(&self, filter: Filter<&[u8]>, queue: Word<&[u8]>) -> Hash {
-        // Neither can contain a space, so no two pairs give the same bytes.
-        self.queues.hash([filter.as_bytes(), b" ", queue.as_bytes()])
+        self.hasher.hash_pair(filter.as_bytes(), queue.as_bytes())
     }
 
     fn replace_head(&mut self, home: Home, old: Option<Slot>, new: Option<Slot>) {
@@ -224,10 +250,10 @@ impl<T> Sets<T> {
             Home::Wildcard(leaf) => self.wildcards.set(leaf, new),
             Home::Literal(hash) => {
                 if let Some(old) = old {
-                    self.literals.slots.remove(hash, old);
+                    self.literals.remove(hash, old);
                 }
                 if let Some(new) = new {
-                    self.literals.slots.insert(hash, new);
+                    self.literals.insert(hash, new);
                 }
             }
         }

@@ -2,13 +2,17 @@
 //!
 //! A plain slab doubles as it grows, and one survivor at a high index pins all of it. This one
 //! grows a page at a time, and packs a page that is mostly holes into a smaller allocation.
-//! Only the page directory, under one byte per slot, stays at its peak size.
+//! The page directory, under one byte per slot, ends at the last page that holds a value.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
 const PAGE_SLOTS: usize = u64::BITS as usize;
+
+/// A directory this small is not worth shrinking.
+const MIN_PAGES: usize = 4;
 
 /// A place in a [`Slab`]. `Option<Slot>` is four bytes too.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,7 +37,7 @@ struct Page<V> {
     stored: u64,
     /// The stored cells that hold a value.
     live: u64,
-    /// How many values were ever put here. The page retires rather than let this wrap.
+    /// Grows with each value that is put here. The page retires rather than let this wrap.
     serial: u32,
 }
 
@@ -74,16 +78,24 @@ impl<V> Page<V> {
 
 pub(crate) struct Slab<V> {
     pages: Vec<Page<V>>,
-    /// The pages that have room. The last is filled first.
-    open: Vec<u32>,
+    /// The pages that have room. The lowest is filled first, so that the highest can empty.
+    open: BTreeSet<u32>,
     /// The allocation of the page that emptied last, so that churn allocates nothing.
     spare: Vec<Option<V>>,
+    /// Where the serial numbers of a new page start: above those of every page that was dropped.
+    first_serial: u32,
     len: usize,
 }
 
 impl<V> Default for Slab<V> {
     fn default() -> Self {
-        Self { pages: Vec::new(), open: Vec::new(), spare: Vec::new(), len: 0 }
+        Self {
+            pages: Vec::new(),
+            open: BTreeSet::new(),
+            spare: Vec::new(),
+            first_serial: 0,
+            len: 0,
+        }
     }
 }
 
@@ -105,11 +117,16 @@ impl<V> Slab<V> {
 
     /// Gives `make` a serial number that no other value in the same slot ever has.
     pub fn insert_with(&mut self, make: impl FnOnce(NonZeroU32) -> V) -> Slot {
-        if self.open.is_empty() {
-            self.open.push(self.pages.len() as u32);
-            self.pages.push(Page { cells: Vec::new(), stored: 0, live: 0, serial: 0 });
+        let number = self.open.first().map_or(self.pages.len(), |&number| number as usize);
+        if number == self.pages.len() {
+            self.open.insert(number as u32);
+            self.pages.push(Page {
+                cells: Vec::new(),
+                stored: 0,
+                live: 0,
+                serial: self.first_serial,
+            });
         }
-        let number = self.open[self.open.len() - 1] as usize;
         let page = &mut self.pages[number];
         let offset = page.live.trailing_ones();
         let slot = Slot::new(number, offset);
@@ -132,7 +149,7 @@ impl<V> Slab<V> {
         page.live |= 1 << offset;
         page.serial += 1;
         if !page.has_room() {
-            self.open.pop();
+            self.open.pop_first();
         }
         self.len += 1;
         slot
@@ -147,12 +164,13 @@ impl<V> Slab<V> {
         let had_room = page.has_room();
         page.live &= !(1 << offset);
         if page.has_room() && !had_room {
-            self.open.push(number as u32);
+            self.open.insert(number as u32);
         }
         if page.live == 0 {
             page.cells.clear();
             page.stored = 0;
             self.spare = mem::take(&mut page.cells);
+            self.shrink_directory();
         } else if page.live.count_ones() as usize * 4 < page.cells.capacity() {
             page.pack();
         }
@@ -160,7 +178,22 @@ impl<V> Slab<V> {
         value
     }
 
-    #[inline]
+    /// Drops the empty pages at the end of the directory.
+    fn shrink_directory(&mut self) {
+        // A page that has used half of its serial numbers stays, or new pages would have too few.
+        let is_droppable = |page: &mut Page<V>| page.live == 0 && page.serial < u32::MAX / 2;
+        while self.pages.len() > MIN_PAGES
+            && let Some(page) = self.pages.pop_if(is_droppable)
+        {
+            self.first_serial = self.first_serial.max(page.serial);
+            self.open.pop_last();
+        }
+        if self.pages.capacity() > 4 * self.pages.len() {
+            self.pages.shrink_to(2 * self.pages.len());
+        }
+    }
+
+    #[inline(always)]
     pub fn get(&self, slot: Slot) -> Option<&V> {
         let (number, offset) = slot.page_and_offset();
         let page = self.pages.get(number)?;
@@ -182,7 +215,7 @@ impl<V> Slab<V> {
 impl<V> Index<Slot> for Slab<V> {
     type Output = V;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, slot: Slot) -> &V {
         self.get(slot).expect("a live slot")
     }

@@ -9,11 +9,9 @@ use midge_proto::{Filter, are_equal};
 use smallvec::SmallVec;
 
 use crate::slab::{Slab, Slot};
-use crate::table::Table;
+use crate::table::{Table, TextHasher};
 use crate::text::Text;
-
-/// Comparing this many tokens costs about as much as hashing one.
-const FEW: usize = 4;
+use crate::tokens::Tokens;
 
 /// The working state of one walk.
 #[derive(Debug, Clone, Default)]
@@ -32,8 +30,11 @@ pub(crate) enum Leaf {
     Tail(Slot),
 }
 
+/// Most nodes have one child at most, which then needs no allocation and no hashing.
 enum Children {
-    Few(SmallVec<[Slot; FEW]>),
+    None,
+    One(Slot),
+    /// Stays until it is empty, so that churn beside one child does not allocate each time.
     Many(Box<Table>),
 }
 
@@ -49,13 +50,13 @@ struct Node {
 
 impl Node {
     fn new(token: &[u8], parent: Option<Slot>) -> Self {
-        let children = Children::Few(SmallVec::new());
+        let children = Children::None;
         Self { token: token.into(), parent, children, star: None, exact: None, tail: None }
     }
 
     #[inline]
     fn is_leaf(&self) -> bool {
-        self.star.is_none() && matches!(&self.children, Children::Few(few) if few.is_empty())
+        self.star.is_none() && matches!(self.children, Children::None)
     }
 
     fn is_unused(&self) -> bool {
@@ -67,9 +68,15 @@ impl Node {
 pub(crate) struct Trie {
     nodes: Slab<Node>,
     root: Option<Slot>,
+    hasher: TextHasher,
 }
 
 impl Trie {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.root.is_none()
+    }
+
     /// Finds or builds the path of `filter`. The caller must leave the leaf set.
     pub fn leaf(&mut self, filter: Filter<&[u8]>) -> Leaf {
         let mut at = *self.root.get_or_insert_with(|| self.nodes.insert(Node::new(b"", None)));
@@ -77,7 +84,7 @@ impl Trie {
             let child = match token {
                 b">" => return Leaf::Tail(at),
                 b"*" => self.nodes[at].star,
-                _ => self.child(&self.nodes[at], token),
+                _ => self.child(&self.nodes[at], token).map(|(child, _)| child),
             };
             at = child.unwrap_or_else(|| self.add_child(at, token));
         }
@@ -107,64 +114,58 @@ impl Trie {
     }
 
     /// Visits the value of each filter that matches `subject`, once.
-    #[inline]
+    #[inline(always)]
     pub fn walk(
         &self,
         subject: &[u8],
         Walk { forks, nodes_visited }: &mut Walk,
         mut visit: impl FnMut(Slot) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        let mut next = self.root.filter(|_| !has_empty_token(subject)).map(|root| (root, 0));
-        while let Some((at, start)) = next.or_else(|| forks.pop()) {
+        let Some(root) = self.root else { return ControlFlow::Continue(()) };
+        let Some(tokens) = Tokens::new(subject) else { return ControlFlow::Continue(()) };
+        let (mut node, mut start) = (&self.nodes[root], 0);
+        loop {
             *nodes_visited += 1;
-            let node = &self.nodes[at];
-            // The last token has no dot after it, which puts `start` beyond the end.
-            let Some(rest) = subject.get(start..) else {
-                if let Some(exact) = node.exact {
-                    visit(exact)?;
-                }
-                next = None;
-                continue;
-            };
-            if let Some(tail) = node.tail {
-                visit(tail)?;
+            let has_token = tokens.has_token_at(start);
+            if let Some(value) = if has_token { node.tail } else { node.exact } {
+                visit(value)?;
             }
-            if node.is_leaf() {
-                next = None;
-                continue;
-            }
-            let len = token_len(rest);
-            let end = start + len + 1;
-            let child = self.child(node, &rest[..len]);
-            if let (Some(_), Some(star)) = (child, node.star) {
-                forks.push((star, end));
-            }
-            next = child.or(node.star).map(|child| (child, end));
-        }
-        ControlFlow::Continue(())
-    }
-
-    #[inline(always)]
-    fn child(&self, node: &Node, token: &[u8]) -> Option<Slot> {
-        match &node.children {
-            Children::Few(few) => {
-                // `find` would not be inlined.
-                for &child in few {
-                    if self.has_token(child, token) {
-                        return Some(child);
+            if has_token && !node.is_leaf() {
+                let token = tokens.at(start);
+                start += token.len() + 1;
+                if let Some((_, child)) = self.child(node, token) {
+                    if let Some(star) = node.star {
+                        forks.push((star, start));
                     }
+                    node = child;
+                    continue;
+                } else if let Some(star) = node.star {
+                    node = &self.nodes[star];
+                    continue;
                 }
-                None
             }
-            Children::Many(table) => {
-                table.slots.find(table.hash([token]), |child| self.has_token(child, token))
-            }
+            let Some((fork, fork_start)) = forks.pop() else { return ControlFlow::Continue(()) };
+            (node, start) = (&self.nodes[fork], fork_start);
         }
     }
 
     #[inline(always)]
-    fn has_token(&self, node: Slot, token: &[u8]) -> bool {
-        are_equal(self.nodes[node].token.as_ref(), token)
+    fn child(&self, node: &Node, token: &[u8]) -> Option<(Slot, &Node)> {
+        match &node.children {
+            Children::None => None,
+            Children::One(child) => self.node_if_named(*child, token),
+            Children::Many(table) => table.find_map(
+                self.hasher.hash(token),
+                #[inline(always)]
+                |child| self.node_if_named(child, token),
+            ),
+        }
+    }
+
+    #[inline(always)]
+    fn node_if_named(&self, slot: Slot, token: &[u8]) -> Option<(Slot, &Node)> {
+        let node = &self.nodes[slot];
+        are_equal(node.token.as_ref(), token).then_some((slot, node))
     }
 
     fn add_child(&mut self, parent: Slot, token: &[u8]) -> Slot {
@@ -172,15 +173,15 @@ impl Trie {
         let node = &mut self.nodes[parent];
         match &mut node.children {
             _ if token == b"*" => node.star = Some(child),
-            Children::Many(table) => table.slots.insert(table.hash([token]), child),
-            Children::Few(few) if few.len() < FEW => few.push(child),
-            Children::Few(few) => {
+            Children::None => node.children = Children::One(child),
+            Children::One(first) => {
                 let mut table = Box::<Table>::default();
-                for child in few.clone().into_iter().chain([child]) {
-                    table.slots.insert(table.hash([self.nodes[child].token.as_ref()]), child);
+                for child in [*first, child] {
+                    table.insert(self.hasher.hash(self.nodes[child].token.as_ref()), child);
                 }
                 self.nodes[parent].children = Children::Many(table);
             }
+            Children::Many(table) => table.insert(self.hasher.hash(token), child),
         }
         child
     }
@@ -189,77 +190,10 @@ impl Trie {
         let node = &mut self.nodes[parent];
         match &mut node.children {
             _ if token == b"*" => node.star = None,
-            Children::Few(few) => few.retain(|other| *other != child),
-            Children::Many(table) => {
-                table.slots.remove(table.hash([token]), child);
-                // Well below the limit, so that churn does not switch back and forth.
-                if table.slots.len() <= FEW / 2 {
-                    node.children =
-                        Children::Few(table.slots.iter().map(|(_, child)| child).collect());
-                }
+            Children::Many(table) if table.len() > 1 => {
+                table.remove(self.hasher.hash(token), child);
             }
-        }
-    }
-}
-
-const ONES: u64 = u64::MAX / 0xFF;
-
-/// Zero in each byte where `block` has a dot.
-#[inline(always)]
-fn unlike_dots(block: &[u8; 8]) -> u64 {
-    u64::from_le_bytes(*block) ^ (ONES * b'.' as u64)
-}
-
-/// Marks the zero bytes of `word`. A borrow can mark a wrong byte, but only after a right one.
-#[inline(always)]
-fn zero_bytes(word: u64) -> u64 {
-    word.wrapping_sub(ONES) & !word & (ONES * 0x80)
-}
-
-/// The length of the first token, looking at eight bytes at a time.
-#[inline(always)]
-fn token_len(text: &[u8]) -> usize {
-    let (blocks, rest) = text.as_chunks();
-    for (index, block) in blocks.iter().enumerate() {
-        let dots = zero_bytes(unlike_dots(block));
-        if dots != 0 {
-            return 8 * index + dots.trailing_zeros() as usize / 8;
-        }
-    }
-    8 * blocks.len() + rest.iter().position(|&byte| byte == b'.').unwrap_or(rest.len())
-}
-
-#[inline]
-fn has_empty_token(subject: &[u8]) -> bool {
-    /// Whether two of these bytes in a row are dots.
-    fn has_doubled_dot(block: &[u8; 8]) -> bool {
-        let differences = unlike_dots(block);
-        // A byte of this is zero where it and the next are dots. The last has no next.
-        zero_bytes(differences | differences >> 8 | 0xFF << 56) != 0
-    }
-    let doubled = match subject.last_chunk() {
-        Some(last) => {
-            let (mut found, mut rest) = (has_doubled_dot(last), subject);
-            while let Some(block) = rest.first_chunk() {
-                (found, rest) = (found | has_doubled_dot(block), &rest[7..]);
-            }
-            found
-        }
-        None => subject.windows(2).any(|pair| pair == b".."),
-    };
-    doubled || subject.starts_with(b".") || subject.ends_with(b".")
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_first_dot_and_an_empty_token_are_found_at_every_position_and_length() {
-        for (len, dots) in (1..=17).flat_map(|len| (0..1 << len).map(move |dots| (len, dots))) {
-            let subject: Vec<u8> = (0..len).map(|at| b"/."[dots >> at & 1]).collect();
-            let expected = subject.split(|&byte| byte == b'.').any(<[u8]>::is_empty);
-            assert_eq!(super::has_empty_token(&subject), expected, "{subject:?}");
-            let first = subject.split(|&byte| byte == b'.').next().unwrap();
-            assert_eq!(super::token_len(&subject), first.len(), "{subject:?}");
+            children => *children = Children::None,
         }
     }
 }

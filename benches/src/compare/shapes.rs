@@ -1,7 +1,7 @@
 //! Who publishes what, and who listens: the flows that the catalog is made of.
 //!
 //! As on a connection that serves an application, neighbouring messages differ in subject and in
-//! size. The order is the same in every run, and too long for a branch predictor to learn.
+//! size. The order is random, and the same in every run.
 
 use std::iter;
 use std::ops::Range;

@@ -6,6 +6,7 @@ mod documents;
 mod filters;
 mod grammar;
 mod headers;
+mod lengths;
 mod properties;
 mod routes;
 mod stream;

@@ -87,6 +87,22 @@ fn memory_returns_when_only_scattered_survivors_remain() {
 }
 
 #[test]
+fn an_emptied_table_keeps_a_few_pages_and_its_old_keys_stay_dead() {
+    let mut keys = Vec::with_capacity(COUNT);
+    let (mut list, before) = (Sublist::new(), BYTES.get());
+    let filter = |n: usize| format!("meter.{n}.{}", ["now", "*"][n % 2]);
+    keys.extend((0..COUNT).map(|n| insert(&mut list, &filter(n), None)));
+    assert!(keys.iter().all(|&key| list.remove(key).is_some()));
+    let kept = BYTES.get() - before;
+    assert!(kept < 20_000, "{kept} bytes are kept");
+
+    for n in 0..COUNT {
+        insert(&mut list, &filter(n), None);
+    }
+    assert!(keys.iter().all(|&key| list.get(key).is_none()));
+}
+
+#[test]
 fn matching_allocates_nothing_once_warm() {
     let mut list = Sublist::new();
     for filter in ["a.b.c", "a.*.c", "*.b.>", ">"] {
