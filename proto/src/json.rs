@@ -157,6 +157,10 @@ document! {
         tls_available: bool,
         /// The server has JetStream.
         jetstream: bool,
+        /// The highest level of the JetStream API that it has.
+        api_lvl: Option<u32>,
+        /// Its JetStream domain.
+        domain: Option<String>,
         /// The cluster's name.
         cluster: Option<String>,
         /// The name was made up, and yields to a configured one.
@@ -181,6 +185,14 @@ document! {
         export: Option<SubjectRules>,
         /// Routes: the connection is meant for this account alone.
         route_account: Option<String>,
+        /// Routes: the node reads `LS+`, `LS-` and `LMSG`, which name a leaf node's cluster.
+        lnoc: bool,
+        /// Routes: its `LS-` names that cluster too.
+        lnocu: bool,
+        /// Routes: it takes `LS+` for a leaf node that is in no cluster.
+        ln: bool,
+        /// Routes: where other clusters dial the node, if it has gateways.
+        gateway_url: Option<String>,
         /// Routes: the dialects that a midge node speaks; 1 is gnatsd's and 2 is nats-server's.
         route_dialects: Vec<u8>,
     }
@@ -232,6 +244,8 @@ document! {
         cluster: Option<String>,
         /// Routes: that name was made up.
         cluster_dynamic: bool,
+        /// Routes: as in [`Info`].
+        lnoc: bool,
     }
 }
 

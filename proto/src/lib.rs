@@ -30,7 +30,7 @@ pub use json::{Connect, Info, JsonError, Secret, SubjectRules};
 pub use message::Message;
 pub use parser::{Limits, Parser, Side};
 pub use repeats::{Repeats, Tail};
-pub use route::{Groups, Route, RouteOp};
+pub use route::{Groups, LeafWithdrawal, Route, RouteOp, WithdrawnInterest};
 pub use server::{Server, ServerOp};
 #[doc(hidden)]
 pub use subject::are_equal;

@@ -40,6 +40,30 @@ pub enum RouteOp<'a> {
         /// Their queue group.
         queue: Option<Word<&'a [u8]>>,
     },
+    /// 2.x: `LMSG`, a message that came from a leaf node. It always has both sizes.
+    Lmsg {
+        /// The name of the leaf node's cluster.
+        origin: Word<&'a [u8]>,
+        /// The account that it was published in.
+        account: Word<&'a [u8]>,
+        /// The queue groups for which the receiver picks a member.
+        groups: Groups<'a>,
+        /// The message. An empty header block is read as none.
+        message: Message<'a>,
+    },
+    /// 2.x: `LS+ origin account subject [queue weight]`, interest behind a leaf node.
+    LeafInterest {
+        /// The name of the leaf node's cluster.
+        origin: Word<&'a [u8]>,
+        /// The account of the subscribers.
+        account: Word<&'a [u8]>,
+        /// Their filter.
+        subject: Subject<&'a [u8]>,
+        /// Their queue group, and how many members it has there.
+        queue: Option<(Word<&'a [u8]>, u32)>,
+    },
+    /// 2.x: `LS- [origin] account subject [queue]`
+    NoLeafInterest(LeafWithdrawal<'a>),
     /// 1.x: `MSG subject sid [reply] size`. The dialect has no headers, so none are written.
     Msg {
         /// `RSID:<cid>:<sid>`, or `QRSID:<cid>:<sid>` for a queue member.
@@ -63,6 +87,50 @@ pub enum RouteOp<'a> {
     },
     /// `CONNECT`, `INFO`, `PING` and the like.
     Control(Control<'a>),
+}
+
+/// The two to four words of `LS-`. Only the sender's INFO tells whether the first is an origin.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LeafWithdrawal<'a>([Option<&'a [u8]>; 4]);
+
+/// The interest that a [`LeafWithdrawal`] ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct WithdrawnInterest<'a> {
+    /// The name of the leaf node's cluster, if the sender gives it.
+    pub origin: Option<Word<&'a [u8]>>,
+    /// The account of the subscribers.
+    pub account: Word<&'a [u8]>,
+    /// Their filter.
+    pub subject: Subject<&'a [u8]>,
+    /// Their queue group.
+    pub queue: Option<Word<&'a [u8]>>,
+}
+
+impl<'a> LeafWithdrawal<'a> {
+    /// `has_origin` is the `lnocu` of the sender's INFO. `None` if the words do not fit that.
+    pub fn resolve(self, has_origin: bool) -> Option<WithdrawnInterest<'a>> {
+        let (origin, account, subject, queue) = match self.0 {
+            [origin, account, subject, queue] if has_origin => (origin, account, subject, queue),
+            [account, subject, queue, None] => (None, account, subject, queue),
+            _ => return None,
+        };
+        let (account, subject) = (Word(account?), Subject(subject?));
+        Some(WithdrawnInterest {
+            origin: origin.map(Word),
+            account,
+            subject,
+            queue: queue.map(Word),
+        })
+    }
+}
+
+impl<'a> From<WithdrawnInterest<'a>> for LeafWithdrawal<'a> {
+    fn from(WithdrawnInterest { origin, account, subject, queue }: WithdrawnInterest<'a>) -> Self {
+        let mut words =
+            [origin.map(|it| it.0), Some(account.0), Some(subject.0), queue.map(|it| it.0)];
+        words.rotate_left(usize::from(origin.is_none()));
+        Self(words)
+    }
 }
 
 /// The queue groups that a routed message lists.
@@ -113,11 +181,15 @@ impl Side for Route {
 
     const LIMITS: Limits = Limits { max_control_line: 64 << 10, max_payload: usize::MAX };
 
-    const VERBS: &[&str] = &["RMSG", "HMSG", "RS+", "RS-", "MSG", "SUB", "UNSUB"];
+    const VERBS: &[&str] =
+        &["RMSG", "HMSG", "RS+", "RS-", "LMSG", "LS+", "LS-", "MSG", "SUB", "UNSUB"];
 
     #[inline(always)]
     fn message<'a>(op: &Self::Op<'a>) -> Option<Message<'a>> {
-        if let RouteOp::Rmsg { message, .. } | RouteOp::Msg { message, .. } = op {
+        if let RouteOp::Rmsg { message, .. }
+        | RouteOp::Lmsg { message, .. }
+        | RouteOp::Msg { message, .. } = op
+        {
             Some(*message)
         } else {
             None
@@ -132,24 +204,27 @@ impl Side for Route {
         } else if cursor.verb(b"MSG") {
             server::parse_msg(cursor, false)
                 .map(|(sid, message)| Some(RouteOp::Msg { sid, message }))
+        } else if cursor.verb(b"LMSG") {
+            parse_lmsg(cursor).map(Some)
         } else {
             Ok(None)
         }
     }
 
     fn parse_other<'a>(cursor: &mut Cursor<'a>) -> Result<RouteOp<'a>, Stop> {
-        let is_interest = cursor.verb(b"RS+");
-        if is_interest || cursor.verb(b"RS-") {
+        if cursor.verb(b"RS+") {
+            parse_interest(cursor, None)
+        } else if cursor.verb(b"RS-") {
             let (account, subject) = (Word(cursor.word()?), Subject(cursor.word()?));
-            let op = match cursor.optional_word()?.map(Word) {
-                queue if !is_interest => RouteOp::NoInterest { account, subject, queue },
-                None => RouteOp::Interest { account, subject, queue: None },
-                Some(queue) => {
-                    let weight = cursor::number(cursor.word()?)? as u32;
-                    RouteOp::Interest { account, subject, queue: Some((queue, weight)) }
-                }
-            };
-            cursor.end().map(|()| op)
+            let queue = cursor.optional_word()?.map(Word);
+            cursor.end().map(|()| RouteOp::NoInterest { account, subject, queue })
+        } else if cursor.verb(b"LS+") {
+            let origin = Word(cursor.word()?);
+            parse_interest(cursor, Some(origin))
+        } else if cursor.verb(b"LS-") {
+            let (first, second) = (Some(cursor.word()?), Some(cursor.word()?));
+            let words = [first, second, cursor.optional_word()?, cursor.optional_word()?];
+            cursor.end().map(|()| RouteOp::NoLeafInterest(LeafWithdrawal(words)))
         } else if cursor.verb(b"SUB") {
             client::parse_sub(cursor).map(|(subject, queue, sid)| RouteOp::Sub {
                 subject,
@@ -198,22 +273,80 @@ fn parse_rmsg<'a>(cursor: &mut Cursor<'a>, has_headers: bool) -> Result<RouteOp<
     })
 }
 
+#[inline(never)]
+fn parse_lmsg<'a>(cursor: &mut Cursor<'a>) -> Result<RouteOp<'a>, Stop> {
+    let origin = Word(cursor.word()?);
+    let RouteOp::Rmsg { account, groups, mut message } = parse_rmsg(cursor, true)? else {
+        return Err(Stop::Malformed);
+    };
+    message.headers = message.headers.filter(|block| !block.is_empty());
+    Ok(RouteOp::Lmsg { origin, account, groups, message })
+}
+
+/// Reads `account subject [queue weight]` to the end of the line.
+fn parse_interest<'a>(
+    cursor: &mut Cursor<'a>,
+    origin: Option<Word<&'a [u8]>>,
+) -> Result<RouteOp<'a>, Stop> {
+    let (account, subject) = (Word(cursor.word()?), Subject(cursor.word()?));
+    let queue = match cursor.optional_word()? {
+        Some(queue) => Some((Word(queue), cursor::number(cursor.word()?)? as u32)),
+        None => None,
+    };
+    cursor.end()?;
+    Ok(match origin {
+        Some(origin) => RouteOp::LeafInterest { origin, account, subject, queue },
+        None => RouteOp::Interest { account, subject, queue },
+    })
+}
+
+/// Writes what follows the verb and origin of a 2.x message, up to its payload.
+#[inline(always)]
+fn encode_routed(
+    out: &mut impl Buffer,
+    account: Word<&[u8]>,
+    groups: Groups<'_>,
+    message: &Message<'_>,
+) {
+    out.put(account.0);
+    encode::argument(out, message.subject.0);
+    if groups.is_empty() {
+        message.encode_reply(out);
+    } else {
+        out.put(if message.reply.is_some() { b" +" } else { b" |" });
+        message.encode_reply(out);
+        groups.iter().for_each(|group| encode::argument(out, group.0));
+    }
+    message.encode_sizes_and_headers(out);
+}
+
+/// `words` are those before the queue.
+fn encode_interest(
+    out: &mut impl Buffer,
+    verb: &[u8],
+    words: [Option<&[u8]>; 3],
+    queue: Option<(Word<&[u8]>, u32)>,
+) {
+    let ([origin, account, subject], mut digits) = (words, itoa::Buffer::new());
+    let weight = queue.map(|(_, weight)| digits.format(weight).as_bytes());
+    encode::line(out, verb, &[origin, account, subject, queue.map(|(queue, _)| queue.0), weight]);
+}
+
 impl Encode for RouteOp<'_> {
     #[inline(always)]
     fn encode_head(&self, out: &mut impl Buffer) -> Option<&[u8]> {
         match *self {
             Self::Rmsg { account, groups, ref message } => {
                 out.put(if message.headers.is_some() { b"HMSG " } else { b"RMSG " });
-                out.put(account.0);
-                encode::argument(out, message.subject.0);
-                if groups.is_empty() {
-                    message.encode_reply(out);
-                } else {
-                    out.put(if message.reply.is_some() { b" +" } else { b" |" });
-                    message.encode_reply(out);
-                    groups.iter().for_each(|group| encode::argument(out, group.0));
-                }
-                message.encode_sizes_and_headers(out);
+                encode_routed(out, account, groups, message);
+                return Some(message.payload);
+            }
+            Self::Lmsg { origin, account, groups, message } => {
+                out.put(b"LMSG ");
+                out.put(origin.0);
+                out.put(b" ");
+                let headers = Some(message.headers.unwrap_or_default());
+                encode_routed(out, account, groups, &Message { headers, ..message });
                 return Some(message.payload);
             }
             Self::Msg { sid, message } => {
@@ -221,11 +354,12 @@ impl Encode for RouteOp<'_> {
                 return Some(message.payload);
             }
             Self::Interest { account, subject, queue } => {
-                let mut digits = itoa::Buffer::new();
-                let weight = queue.map(|(_, weight)| digits.format(weight).as_bytes());
-                let queue = queue.map(|(queue, _)| queue.0);
-                encode::line(out, b"RS+", &[Some(account.0), Some(subject.0), queue, weight]);
+                encode_interest(out, b"RS+", [None, Some(account.0), Some(subject.0)], queue);
             }
+            Self::LeafInterest { origin, account, subject, queue } => {
+                encode_interest(out, b"LS+", [origin.0, account.0, subject.0].map(Some), queue);
+            }
+            Self::NoLeafInterest(words) => encode::line(out, b"LS-", &words.0),
             Self::NoInterest { account, subject, queue } => {
                 encode::line(out, b"RS-", &[Some(account.0), Some(subject.0), queue.map(|q| q.0)]);
             }

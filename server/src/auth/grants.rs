@@ -45,6 +45,12 @@ impl ResponseGrants {
         grants.insert(reply.as_bytes().into(), Grant { given: now, spent: 0 });
     }
 
+    /// Whether a response to `subject` is left.
+    pub fn has(&self, subject: Subject<&[u8]>, now: Instant) -> bool {
+        let mut grants = self.grants.lock();
+        grants.get_mut(subject.as_bytes()).is_some_and(|grant| !self.has_expired(grant.given, now))
+    }
+
     /// Uses up one response to `subject`, if one is left.
     pub fn spend(&self, subject: Subject<&[u8]>, now: Instant) -> bool {
         let mut grants = self.grants.lock();

@@ -24,25 +24,30 @@ pub(crate) struct Permissions {
     publish: Side,
     subscribe: Side,
     responses: Option<AllowResponses>,
+    scanned_entries: usize,
 }
 
 impl Permissions {
     pub fn new(config: &config::Permissions) -> Self {
-        Self {
-            publish: Side::new(&config.publish),
-            subscribe: Side::new(&config.subscribe),
-            responses: config.responses,
-        }
+        Self::compile(&config.publish, &config.subscribe, config.responses)
+    }
+
+    fn compile(
+        publish: &config::Rules,
+        subscribe: &config::Rules,
+        responses: Option<AllowResponses>,
+    ) -> Self {
+        let (publish, subscribe) = (Side::new(publish), Side::new(subscribe));
+        let lists = [&publish.allow, &publish.deny, &subscribe.allow, &subscribe.deny];
+        let scanned_entries = lists.into_iter().map(RuleList::scanned_entries).sum();
+        Self { publish, subscribe, responses, scanned_entries }
     }
 
     /// Imports are what peers may publish, and exports what they may subscribe to.
     /// `None` if nothing is restricted.
     pub fn for_routes(config: &config::RoutePermissions) -> Option<Self> {
-        (*config != config::RoutePermissions::default()).then(|| Self {
-            publish: Side::new(&config.import),
-            subscribe: Side::new(&config.export),
-            responses: None,
-        })
+        (*config != config::RoutePermissions::default())
+            .then(|| Self::compile(&config.import, &config.export, None))
     }
 
     #[inline]
@@ -82,14 +87,20 @@ impl Permissions {
         let is_narrowed = queue.is_some() && allow.queued().any(overlaps);
         let all_allowed = allow.is_empty()
             || allow.naming(queue).any(covers)
-            || (!is_narrowed && allow.plain().any(covers));
-        !all_allowed || deny.plain().chain(deny.naming(queue)).any(overlaps)
+            || (!is_narrowed && allow.covers(filter));
+        !all_allowed || deny.may_overlap(filter) || deny.naming(queue).any(overlaps)
     }
 
     /// Whether a message on `subject` may be delivered, by whatever path it came.
     #[inline]
     pub fn may_receive(&self, subject: Subject<&[u8]>, queue: Queue<'_>) -> bool {
         self.subscribe.allows(subject, queue) && !self.subscribe.denies(subject, queue)
+    }
+
+    /// How many entries a check may try one after another, which is what it costs.
+    #[inline]
+    pub fn scanned_entries(&self) -> usize {
+        self.scanned_entries
     }
 
     /// The limits on responses, if the user may send any.
@@ -130,11 +141,9 @@ impl Side {
     /// Reads a filter as a literal subject, except that denying `a.*` does not refuse `a.>`.
     fn admits(&self, subject: Subject<&[u8]>, queue: Queue<'_>) -> bool {
         let is_wholly_denied = || {
-            let mut entries = self.deny.plain().chain(self.deny.naming(queue));
-            subject
-                .into_filter()
-                .ok()
-                .is_none_or(|filter| entries.any(|entry| entry.covers(filter)))
+            subject.into_filter().ok().is_none_or(|filter| {
+                self.deny.covers(filter) || self.deny.naming(queue).any(|it| it.covers(filter))
+            })
         };
         self.allows(subject, queue) && !(self.denies(subject, queue) && is_wholly_denied())
     }

@@ -1,6 +1,6 @@
 //! An allow or deny list, indexed for the lookup that every message needs.
 
-use midge_proto::{Filter, Subject, Word, are_equal};
+use midge_proto::{Filter, Subject, Word};
 use midge_sublist::Sublist;
 
 use crate::config::Rule;
@@ -11,7 +11,8 @@ const MAX_SCANNED: usize = 12;
 /// The filters of one list. Entries that name a queue are rare, and kept apart.
 pub(super) struct RuleList {
     plain: Vec<Pattern>,
-    index: Option<Sublist<()>>,
+    /// The positions in `plain`, if that is long.
+    index: Option<Sublist<usize>>,
     queued: Vec<(Filter, Filter)>,
 }
 
@@ -26,8 +27,8 @@ impl RuleList {
         }
         let index = (plain.len() > MAX_SCANNED).then(|| {
             let mut index = Sublist::new();
-            for pattern in &plain {
-                index.insert(pattern.filter.borrowed(), None, ());
+            for (position, pattern) in plain.iter().enumerate() {
+                index.insert(pattern.filter.borrowed(), None, position);
             }
             index
         });
@@ -54,9 +55,25 @@ impl RuleList {
         about_subject.map(|(_, names)| includes(names, queue)).max()
     }
 
-    /// The filters of the entries without a queue.
-    pub fn plain(&self) -> impl Iterator<Item = &Filter> {
-        self.plain.iter().map(|pattern| &pattern.filter)
+    /// Whether one entry without a queue matches every subject that `filter` does.
+    pub fn covers(&self, filter: Filter<&[u8]>) -> bool {
+        let covers = |pattern: &Pattern| pattern.filter.covers(filter);
+        match &self.index {
+            // An entry that covers a filter also matches it as a subject.
+            Some(index) => index.matching(filter.as_subject()).any(|&at| covers(&self.plain[at])),
+            None => self.plain.iter().any(covers),
+        }
+    }
+
+    /// False only if no entry without a queue shares a subject with `filter`. A long list is
+    /// assumed to share one, since searching it would cost more than checking each message.
+    pub fn may_overlap(&self, filter: Filter<&[u8]>) -> bool {
+        self.index.is_some() || self.plain.iter().any(|it| it.filter.intersection(filter).is_some())
+    }
+
+    /// How many entries a look-up tries one after another.
+    pub fn scanned_entries(&self) -> usize {
+        self.plain.len().min(MAX_SCANNED) + self.queued.len()
     }
 
     /// The filters of the entries with a queue, whichever that is.
@@ -109,7 +126,7 @@ impl Pattern {
     fn matches(&self, subject: Subject<&[u8]>) -> bool {
         let prefix = &self.filter.as_bytes()[..self.prefix_length];
         let parts = subject.as_bytes().split_at_checked(prefix.len());
-        let Some((_, tail)) = parts.filter(|(start, _)| are_equal(start, prefix)) else {
+        let Some((_, tail)) = parts.filter(|(start, _)| *start == prefix) else {
             return false;
         };
         match &self.rest {

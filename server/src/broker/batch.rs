@@ -1,220 +1,182 @@
-//! The operations of one read, under one lock.
-//!
-//! A batch takes the read lock at its first publish. At its first change of interest it moves to
-//! the write lock and keeps that. Output is staged per receiver, and handed to the outboxes before
-//! the lock is released: so once an UNSUB has the lock, every earlier delivery is already queued.
+//! The operations of one read, or of one turn of a task inside the node.
 
-use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use bytes::Bytes;
-use midge_proto::Encode;
-use midge_sublist::Matches;
-use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
-use rand::rngs::SmallRng;
+use midge_proto::{Encode, Filter, Message, Subject, Word};
 
-use super::Broker;
-use super::delivery::Courier;
-use super::lookup::Lookup;
-use super::subscriptions::Editor;
-use super::tables::{Sid, Tables};
-use super::tally::{Shelf, Tally};
-use crate::transport::{Outbox, Staging, Unflushed};
+use super::account::Attachment;
+use super::context::Context;
+use super::endpoint::{Link, LinkIn};
+use super::interest::{self, RemoteSpec, SnapshotCursor, SubSpec};
+use super::pipeline::{self, Denied, Outcome};
+use crate::transport::Unflushed;
 
-/// A change of interest uses up as much of a batch as this many bytes of output.
-const EDIT_COST: usize = 256;
-
-thread_local! {
-    static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
-}
-
-/// The memory that batches on one thread reuse, so that a message allocates nothing.
-pub(super) struct Scratch {
-    pub lookup: Lookup,
-    pub work: Work,
-}
-
-pub(super) struct Work {
-    pub staging: Staging<Tally>,
-    pub rng: SmallRng,
-    /// Subscriptions that this batch took to their limit, by client id and sid.
-    pub spent: Vec<(u64, Sid)>,
-    /// For messages that are published again in another account.
-    pub spare_lookups: Vec<Lookup>,
-    pub matches: Matches,
-    pub subject: Vec<u8>,
-    pub request: Vec<u8>,
-    pub shelf: Shelf,
-}
-
-impl Scratch {
-    fn new() -> Box<Self> {
-        let (staging, spent, spare_lookups, matches, subject, request, shelf) = Default::default();
-        let rng = rand::make_rng();
-        let work = Work { staging, rng, spent, spare_lookups, matches, subject, request, shelf };
-        Box::new(Self { lookup: Lookup::default(), work })
-    }
-}
-
-/// Makes the queue choices of this thread repeatable.
-#[cfg(test)]
-pub(crate) fn seed_queue_choice(seed: u64) {
-    let mut scratch = Scratch::new();
-    scratch.work.rng = rand::SeedableRng::seed_from_u64(seed);
-    SCRATCH.set(Some(scratch));
-}
-
-enum Access<'a> {
-    Unlocked,
-    Read(RwLockReadGuard<'a, Tables>),
-    Write(RwLockWriteGuard<'a, Tables>),
-}
-
-impl<'a> Access<'a> {
-    #[inline(always)]
-    fn read(&mut self, broker: &'a Broker) -> &Tables {
-        if let Self::Unlocked = self {
-            *self = Self::Read(broker.tables.read());
-        }
-        match self {
-            Self::Read(tables) => tables,
-            Self::Write(tables) => tables,
-            Self::Unlocked => unreachable!("locked above"),
-        }
-    }
-}
-
-/// Must not be held across an `await`, and must be ended with [`Batch::finish`].
-pub(crate) struct Batch<'a> {
-    pub(super) broker: &'a Broker,
-    access: Access<'a>,
-    pub(super) scratch: Box<Scratch>,
-    /// The outbox of the connection whose input this is.
-    own: Option<&'a Arc<Outbox>>,
-    unflushed: Unflushed,
-    now: Instant,
-    /// How much of the end of the input has not been looked ahead at.
-    pub(super) unwarmed: usize,
-}
-
-impl Broker {
-    /// Starts a batch. Large payloads that lie in `input` are sent from there, without a copy.
-    pub(crate) fn batch<'a>(&'a self, input: Bytes, own: Option<&'a Arc<Outbox>>) -> Batch<'a> {
-        let mut scratch = SCRATCH.take().unwrap_or_else(Scratch::new);
-        scratch.work.staging.begin(input);
-        let (unflushed, now) = (Unflushed::default(), Instant::now());
-        let mut batch = Batch {
-            broker: self,
-            access: Access::Unlocked,
-            scratch,
-            own,
-            unflushed,
-            now,
-            unwarmed: usize::MAX,
-        };
-        batch.forget_matches();
-        batch
-    }
-}
+/// Holds accounts' locks and staged output. It must not be kept across an `await`, and must be
+/// ended with [`Batch::finish`].
+pub(crate) struct Batch<'a>(pub(super) Context<'a>);
 
 impl Batch<'_> {
     /// The one clock reading of this batch.
     #[inline]
     pub(crate) fn now(&self) -> Instant {
-        self.now
+        self.0.now
     }
 
-    /// Whether it is time to finish, so that others get the lock and the thread.
-    #[inline]
+    /// Whether it is time to finish, so that others get the locks and the thread.
+    #[inline(always)]
     pub(crate) fn is_full(&self) -> bool {
-        self.scratch.work.staging.is_full()
+        self.0.is_full()
     }
 
     /// Sends `op` on the batch's own connection, in order with the messages for it.
     pub(crate) fn reply(&mut self, op: &impl Encode) {
-        if let Some(own) = self.own {
-            self.scratch.work.staging.to(own).0.frame(op);
-        }
+        self.0.reply(op);
     }
 
     /// Notes that the sender is probably waiting for something to come back.
     #[inline]
     pub(crate) fn expect_answer(&mut self) {
-        self.unflushed.expects_answer = true;
+        self.0.unflushed.expects_answer = true;
     }
 
-    /// Takes the lock now, rather than at the first operation that needs it.
-    pub(crate) fn lock(&mut self) {
-        self.tables();
-    }
-
-    pub(crate) fn has_routes(&mut self) -> bool {
-        !self.tables().peers.is_empty()
-    }
-
-    /// Queues the batch's output and releases the lock.
+    /// Queues the batch's output and releases its locks.
     pub(crate) fn finish(mut self) -> Unflushed {
-        if !self.scratch.work.spent.is_empty() {
-            self.edit();
-        }
-        self.commit();
-        if let Access::Write(tables) = self.access {
-            // Otherwise a thread that edits batch after batch could keep the readers out.
-            RwLockWriteGuard::unlock_fair(tables);
-        }
-        self.scratch.work.staging.end();
-        SCRATCH.set(Some(self.scratch));
-        self.unflushed
+        interest::remove_spent(&mut self.0);
+        self.0.finish()
     }
 
     #[inline(always)]
-    pub(super) fn tables(&mut self) -> &Tables {
-        self.access.read(self.broker)
+    pub(crate) fn publish(
+        &mut self,
+        by: &Attachment,
+        message: &Message<'_>,
+    ) -> Result<Outcome, Denied> {
+        pipeline::publish(&mut self.0, by, message)
     }
 
+    /// Routes a message by `to`, and shows it under its own subject: how a consumer delivers.
+    #[inline]
+    pub(crate) fn deliver_as(
+        &mut self,
+        by: &Attachment,
+        to: Subject<&[u8]>,
+        message: &Message<'_>,
+    ) -> Outcome {
+        pipeline::deliver_as(&mut self.0, by, to, Some(message.subject), message)
+    }
+
+    /// Adds a subscription, unless the attachment already has one with this sid.
+    pub(crate) fn subscribe(&mut self, by: &Attachment, spec: SubSpec<'_>) -> Result<(), Denied> {
+        interest::subscribe(&mut self.0, by, spec).map_err(Box::new)
+    }
+
+    /// Ends a subscription now, or after `max` messages counted from its start.
+    pub(crate) fn unsubscribe(&mut self, by: &Attachment, sid: Word<&[u8]>, max: Option<u64>) {
+        interest::unsubscribe(&mut self.0, by, sid, max);
+    }
+
+    /// Whether any subscriber here or behind a link matches `subject`.
+    pub(crate) fn has_interest(&mut self, by: &Attachment, subject: Subject<&[u8]>) -> bool {
+        interest::has_interest(&mut self.0, &by.account, subject)
+    }
+
+    /// Whether anybody is subscribed to this very subject, in the group `queue` or in none.
+    pub(crate) fn has_exact_interest(
+        &mut self,
+        by: &Attachment,
+        subject: Subject<&[u8]>,
+        queue: Option<Word<&[u8]>>,
+    ) -> bool {
+        interest::has_exact_interest(&mut self.0, &by.account, subject, queue)
+    }
+
+    /// Whether a message on `subject` would have to go to a receiver that reads, but has fallen behind.
+    pub(crate) fn is_behind(&mut self, by: &Attachment, subject: Subject<&[u8]>) -> bool {
+        interest::is_behind(&mut self.0, &by.account, subject)
+    }
+
+    /// Whether anybody but the node itself listens to `subject`.
+    pub(crate) fn has_outside_interest(
+        &mut self,
+        by: &Attachment,
+        subject: Subject<&[u8]>,
+    ) -> bool {
+        interest::has_outside_interest(&mut self.0, &by.account, subject)
+    }
+
+    /// Tells the attachment's mailbox whenever a subscription to this very subject comes or goes.
+    pub(crate) fn watch_interest(
+        &mut self,
+        by: &Attachment,
+        subject: Subject<&[u8]>,
+        sid: Word<&[u8]>,
+    ) {
+        by.subscriber.has_entries.store(true, Relaxed);
+        self.0.edit(&by.account).tables.watches.add(&by.subscriber, subject, sid);
+    }
+
+    pub(crate) fn unwatch_interest(
+        &mut self,
+        by: &Attachment,
+        subject: Subject<&[u8]>,
+        sid: Word<&[u8]>,
+    ) {
+        self.0.edit(&by.account).tables.watches.remove(by.subscriber.id, subject, sid);
+    }
+
+    /// Delivers a message from a link to this node's subscribers.
     #[inline(always)]
-    pub(super) fn courier(&mut self) -> (Courier<'_>, &mut Lookup) {
-        let Scratch { lookup, work } = &mut *self.scratch;
-        (Courier::new(self.broker, self.access.read(self.broker), work, self.now), lookup)
+    pub(crate) fn receive(&mut self, incoming: &LinkIn<'_>, message: &Message<'_>) {
+        pipeline::receive(&mut self.0, incoming, message);
     }
 
-    pub(super) fn edit(&mut self) -> Editor<'_> {
-        if let Access::Read(_) = self.access {
-            self.commit();
-            self.access = Access::Unlocked;
-        }
-        if let Access::Unlocked = self.access {
-            self.access = Access::Write(self.broker.tables.write());
-        }
-        self.settle_tallies();
-        self.forget_matches();
-        let Access::Write(tables) = &mut self.access else { unreachable!("locked above") };
-        let Work { staging, spent, .. } = &mut self.scratch.work;
-        staging.spend(EDIT_COST);
-        let mut editor = Editor { tables, staging };
-        for (client, sid) in spent.drain(..) {
-            editor.remove_if_spent(client, sid.borrowed());
-        }
-        editor
+    /// Delivers a message from a link to the queue member with this client id and sid. Returns
+    /// `false` if that member is gone or cannot take it.
+    pub(crate) fn receive_for_member(
+        &mut self,
+        account: Word<&[u8]>,
+        member: (u64, Word<&[u8]>),
+        message: &Message<'_>,
+    ) -> bool {
+        pipeline::receive_for_member(&mut self.0, account, member, message)
     }
 
-    #[inline]
-    fn forget_matches(&mut self) {
-        self.scratch.lookup.forget();
-        self.scratch.work.spare_lookups.iter_mut().for_each(Lookup::forget);
+    /// Records that a peer has `weight` such subscribers. 0 means none any more.
+    pub(crate) fn set_remote_interest(
+        &mut self,
+        link: &Arc<Link>,
+        account: Word<&[u8]>,
+        spec: RemoteSpec<'_>,
+        weight: u32,
+    ) {
+        interest::set_remote_interest(&mut self.0, link, account, spec, weight);
     }
 
-    #[inline]
-    fn settle_tallies(&mut self) {
-        let Work { shelf, staging, .. } = &mut self.scratch.work;
-        if shelf.has_tallies {
-            shelf.settle(staging.notes(), self.access.read(self.broker));
-        }
+    /// Records one subscription of a peer's client, in a dialect that has sids.
+    pub(crate) fn add_remote_subscription(
+        &mut self,
+        link: &Arc<Link>,
+        account: Word<&[u8]>,
+        set: (Filter<&[u8]>, Option<Word<&[u8]>>),
+        sid: Word<&[u8]>,
+    ) {
+        interest::add_remote_subscription(&mut self.0, link, account, set, sid);
     }
 
-    fn commit(&mut self) {
-        self.settle_tallies();
-        self.scratch.work.staging.commit(self.own, &mut self.unflushed);
+    pub(crate) fn remove_remote_subscription(
+        &mut self,
+        link: &Link,
+        account: Word<&[u8]>,
+        sid: Word<&[u8]>,
+    ) {
+        interest::remove_remote_subscription(&mut self.0, link, account, sid);
+    }
+
+    /// Tells a link of as much existing interest as fits this batch. Returns whether that was the
+    /// last of it.
+    pub(crate) fn send_snapshot(&mut self, link: &Link, cursor: &mut SnapshotCursor) -> bool {
+        interest::send_snapshot(&mut self.0, link, cursor)
     }
 }

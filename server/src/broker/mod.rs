@@ -1,96 +1,51 @@
-//! Who is subscribed to what, and the delivery of messages to them.
+//! Accounts, who is subscribed to what in each, and the delivery of messages.
 //!
 //! A session opens a [`Batch`] for each read, runs that read's operations on it, and flushes what
-//! it returns. The broker owns no socket and no task, and never waits while it holds its lock.
+//! it returns. The broker owns no socket and no task. Every account has its own lock, and a batch
+//! never waits for one account's lock while it holds another's.
 //!
-//! A message goes to three kinds of sink: a [`Client`], a [`Route`], or a channel in this process.
+//! Each row uses only the rows below it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `handle` | [`Broker`]: the node's entry point |
+//! | `batch`, `inspect` | [`Batch`]: the operations of one read; views for monitoring |
+//! | `pipeline` | The steps of a publish: mapping, permission, imports, no-responders |
+//! | `interest` | Subscribing, unsubscribing, and interest that links bring and are told |
+//! | `context`, `locks`, `editor` | The locks and memory of one batch; changes to one account |
+//! | `dispatch` | Matching, queue choice and framing within one account; trace events |
+//! | `shared`, `account` | What all batches share; an account's tables |
+//! | `endpoint` | The receivers: clients, links and mailboxes |
 
-mod accounts;
-mod barrier;
+// Streams are the only user of some of this.
+#![allow(dead_code, unused_imports)]
+
+mod account;
 mod batch;
-mod client;
-mod delivery;
+mod context;
+mod dispatch;
+mod editor;
+mod endpoint;
+mod handle;
 mod inspect;
-mod lookahead;
-mod lookup;
-mod peers;
-mod queue;
-mod repeats;
-mod replies;
-mod route;
-mod services;
-mod sinks;
-mod subscriptions;
-mod tables;
-mod tally;
+mod interest;
+mod locks;
+mod pipeline;
+mod shared;
+#[cfg(test)]
+mod tests;
 
-use std::sync::Arc;
-
-use bytes::Bytes;
-use midge_proto::Message;
-use parking_lot::RwLock;
-use rand::distr::{Alphanumeric, SampleString};
-
-pub(crate) use barrier::Barrier;
+pub(crate) use account::{Account, AccountSpec, Attachment, PublishOptions};
 pub(crate) use batch::Batch;
 #[cfg(test)]
-pub(crate) use batch::seed_queue_choice;
-pub(crate) use client::{Client, Closed, Profile, Rights};
-pub(crate) use delivery::{Arrival, Publisher};
-pub(crate) use inspect::SubscriptionView;
-pub(crate) use peers::SnapshotCursor;
-pub(crate) use route::{Change, ChangeKind, Crossing, Dialect, Pick, Relay, Route};
-pub(crate) use services::REQUEST_INFO;
-pub(crate) use subscriptions::{Refusal, Wanted};
-use tables::Tables;
-pub(crate) use tables::{AccountId, Received, RouteId};
-
-use crate::transport::Budget;
-
-/// The queue name that servers keep for themselves. No client may join it.
-pub(crate) const RESERVED_QUEUE: &[u8] = b"_sys_";
-
-/// How the reply subject of an imported request starts. No client may send such a one.
-pub(crate) const IMPORTED_REPLY: &str = "_R_.";
-
-pub(crate) struct Broker {
-    tables: RwLock<Tables>,
-    budget: Arc<Budget>,
-    server_name: String,
-    /// `_R_.<random>`: replies to this node's imported requests come back under it.
-    reply_prefix: String,
-}
-
-impl Broker {
-    /// A broker with only the global account. [`Broker::configure`] adds the others.
-    pub(crate) fn new(server_name: String, budget: Arc<Budget>) -> Self {
-        let reply_prefix =
-            format!("{IMPORTED_REPLY}{}", Alphanumeric.sample_string(&mut rand::rng(), 8));
-        Self { tables: RwLock::new(Tables::new()), budget, server_name, reply_prefix }
-    }
-
-    pub(crate) fn budget(&self) -> &Arc<Budget> {
-        &self.budget
-    }
-
-    /// Runs `work` as a batch of its own, and writes what that produced.
-    pub(crate) fn run<T>(&self, work: impl FnOnce(&mut Batch<'_>) -> T) -> T {
-        let mut batch = self.batch(Bytes::new(), None);
-        let result = work(&mut batch);
-        batch.finish().flush();
-        result
-    }
-
-    /// Repeats `step` until it returns `true`, each time in a new batch, so that other
-    /// connections get their turns in between.
-    pub(crate) async fn run_in_steps(&self, mut step: impl FnMut(&mut Batch<'_>) -> bool) {
-        while !self.run(&mut step) {
-            tokio::task::yield_now().await;
-        }
-    }
-
-    /// Publishes for the node itself. Returns whether anybody was interested.
-    pub(crate) fn publish(&self, account: AccountId, message: Message<'_>) -> bool {
-        self.run(|batch| batch.publish(&Publisher::node(account), &message))
-    }
-}
+pub(crate) use context::seed_queue_choice;
+pub(crate) use endpoint::{
+    Client, Closed, Dialect, Endpoint, Inbound, InterestChange, InterestEvent, Link, LinkIn,
+    LinkOut, Mail, Mailbox, MailboxOwner, Pick, Principal, Profile, Relay, Retry, RetryKind,
+    Rights, queue_name,
+};
+pub(crate) use handle::Broker;
+pub(crate) use inspect::{Inspector, SubscriptionView};
+pub(crate) use interest::{RemoteSpec, SnapshotCursor, SubSpec};
+pub(crate) use pipeline::{Denied, Outcome, REQUEST_INFO};
+pub(crate) use shared::ServerIdentity;

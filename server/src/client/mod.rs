@@ -1,19 +1,23 @@
 //! Client connections: the handshake, the operations, and the list of who is connected.
 //!
-//! This folder knows nothing of routes. What clients are told about the cluster reaches it as a
-//! [`Presence`].
+//! A connection is [`Handshaking`](handshaking::Handshaking) until it has an identity, and then
+//! [`Active`](active::Active). This folder knows nothing of routes: what clients are told about
+//! the cluster reaches it as a [`Presence`](context::Presence).
 
-mod hub;
+mod active;
+mod context;
+mod handshaking;
+mod lifecycle;
 mod liveness;
-mod login;
 mod operations;
+mod preferences;
+mod protocol_log;
 mod registry;
 mod session;
 mod settings;
-mod trace;
 
-pub use hub::PROTOCOL_VERSION;
-pub(crate) use hub::{Hub, NodeIdentity, Presence};
-pub(crate) use registry::{ClientEvent, Registry, Totals};
-pub(crate) use session::{run, serve};
+pub use context::PROTOCOL_VERSION;
+pub(crate) use context::{ClientContext, NodeIdentity};
+pub(crate) use lifecycle::{run, serve};
+pub(crate) use registry::{ClientEvent, Totals};
 pub(crate) use settings::Settings;

@@ -1,219 +1,155 @@
-//! The fast path: runs the operations of one read, in one pass and without waiting.
+//! Runs the operations of one read from an authenticated client, in one pass and without waiting.
+
+use std::mem;
 
 use bytes::Bytes;
-use midge_proto::{ClientOp, Connect, Control, Info, Message, ParseError, ProtocolError, Subject};
+use midge_proto::{ClientOp, Connect, Control, Message, ProtocolError};
 use tracing::{Level, debug, warn};
 
-use super::login::Login;
+use super::protocol_log;
 use super::session::Session;
-use super::trace;
-use crate::auth::Publish;
-use crate::broker::{Batch, IMPORTED_REPLY, Publisher, RESERVED_QUEUE, Refusal, Wanted};
-use crate::config::Mapped;
+use crate::broker::{Attachment, Batch, SubSpec};
 use crate::transport::{CloseReason, Consumed, Traffic, Unflushed};
 
-/// Why a batch stops before the end of its input.
+/// What the session has to do before it reads on.
 pub(super) enum Pause {
     Connect(Box<Connect>),
-    /// An operation came without a CONNECT before it. It runs once the client has an identity.
-    Anonymous,
-    /// A PING must not be answered until the peers know of this client's subscriptions.
+    /// PINGs must not be answered until the peers know of this client's subscriptions.
     SyncPeers,
     Fail(ProtocolError),
     Close(CloseReason),
 }
 
-/// Boxed, so that the common result is one word.
-type Outcome = Result<(), Box<Pause>>;
-
-/// What a batch notes on its way, and applies once.
+/// What one read leaves for the next.
 #[derive(Default)]
-struct Notes {
-    published: Traffic,
-    is_active: bool,
-    mapped_subject: Vec<u8>,
+pub(super) struct Progress {
+    /// PINGs that wait for the peers. All those of one read share a round trip.
+    pub owed_pongs: u32,
+    /// Clients fail if anything comes before their first PONG.
+    pub has_had_pong: bool,
+    /// Whether the client has subscribed or unsubscribed since its last PING.
+    has_changed_interest: bool,
+    has_been_refused: bool,
 }
 
-impl Session {
-    pub(super) fn run_batch(&mut self, input: &Bytes) -> (Consumed, Unflushed, Option<Box<Pause>>) {
-        let (broker, outbox) = (self.hub.broker.clone(), self.client.outbox.clone());
+pub(super) struct Operations<'a> {
+    pub session: &'a mut Session,
+    pub attachment: &'a Attachment,
+    pub progress: &'a mut Progress,
+}
+
+impl Operations<'_> {
+    pub(super) fn run(mut self, input: &Bytes) -> (Consumed, Unflushed, Option<Box<Pause>>) {
+        let (broker, outbox) =
+            (self.session.context.broker.clone(), self.session.client.outbox.clone());
         let mut batch = broker.batch(input.clone(), Some(&outbox));
-        let (mut notes, is_tracing) = (Notes::default(), tracing::enabled!(Level::TRACE));
-        let mut rest = &input[..];
+        let (mut published, mut is_active) = (Traffic::default(), false);
+        let (mut rest, is_logging) = (&input[..], tracing::enabled!(Level::TRACE));
         let (is_exhausted, pause) = loop {
-            if let (Some(login), false) = (&self.login, is_tracing) {
-                rest = self.publish_all(&mut batch, login, rest, &mut notes);
+            if !is_logging {
+                rest = self.publish_all(&mut batch, rest, &mut published);
             }
             if batch.is_full() {
                 break (false, None);
             }
-            let (op, len) = match self.parser.parse(rest) {
+            let (op, len) = match self.session.parser.parse(rest) {
                 Ok(Some(parsed)) => parsed,
-                Ok(None) => break (true, None),
-                Err(error) => break (false, Some(self.reject(error))),
+                Ok(None) => {
+                    break (true, (self.progress.owed_pongs > 0).then(|| Pause::SyncPeers.into()));
+                }
+                Err(error) => {
+                    debug!("{} - Bad input: {error}", self.session.client);
+                    break (false, Some(Pause::Fail(error.into()).into()));
+                }
             };
-            if self.login.is_none() && !matches!(op, ClientOp::Control(Control::Connect(_))) {
-                let violation = Pause::Fail(ProtocolError::AuthorizationViolation);
-                break (
-                    false,
-                    Some(if self.must_connect() { violation } else { Pause::Anonymous }.into()),
+            rest = &rest[len..];
+            if is_logging {
+                protocol_log::inbound(
+                    &self.session.client,
+                    &op,
+                    &self.session.settings.options.logging,
                 );
             }
-            rest = &rest[len..];
-            if is_tracing {
-                trace::inbound(&self.client, &op, &self.settings.options.logging);
-            }
-            if let Err(pause) = self.operate(&mut batch, op, &mut notes) {
+            is_active |= !matches!(op, ClientOp::Control(_));
+            if let Err(pause) = self.operate(&mut batch, op, &mut published) {
                 break (false, Some(pause));
             }
         };
 
-        self.client.received.add(notes.published);
-        if notes.is_active || notes.published.msgs > 0 {
-            self.liveness.note_activity(batch.now());
-            self.client.profile.lock().last_activity = batch.now();
+        let Session { client, liveness, parser, .. } = self.session;
+        client.received.add(published);
+        if is_active || published.msgs > 0 {
+            liveness.note_activity(batch.now());
+            client.profile.lock().last_activity = batch.now();
         }
         let used = input.len() - rest.len();
         let consumed = match is_exhausted {
-            true => Consumed::All { used, next_frame_len: self.parser.frame_len() },
+            true => Consumed::All { used, next_frame_len: parser.frame_len() },
             false => Consumed::Part { used },
         };
         (consumed, batch.finish(), pause)
     }
 
-    #[cold]
-    fn reject(&self, error: ParseError) -> Box<Pause> {
-        debug!("{} - Bad input: {error}", self.client);
-        let is_stranger =
-            self.must_connect() && !matches!(error, ParseError::ControlLineTooLong { .. });
-        Pause::Fail(if is_stranger { ProtocolError::AuthorizationViolation } else { error.into() })
-            .into()
-    }
-
     /// The inner loop: publishes the messages that `input` starts with, and returns the rest.
     #[inline(never)]
     fn publish_all<'a>(
-        &self,
+        &mut self,
         batch: &mut Batch<'_>,
-        login: &Login,
         mut input: &'a [u8],
-        notes: &mut Notes,
+        published: &mut Traffic,
     ) -> &'a [u8] {
-        while let Some((ClientOp::Pub(message), len)) = self.parser.parse_message(input)
+        while let Some((ClientOp::Pub(message), len)) = self.session.parser.parse_message(input)
             && self.may_send(&message)
             && !batch.is_full()
         {
-            let run = batch.begin_run(&self.parser, (input, len), &message);
-            self.publish(batch, login, &message, notes);
-            input = run.map_or(&input[len..], |run| batch.deliver_run(run, &mut notes.published));
+            self.publish(batch, &message, published);
+            input = &input[len..];
         }
         input
     }
 
     #[inline(always)]
     fn may_send(&self, message: &Message<'_>) -> bool {
-        message.headers.is_none() || self.preferences.headers
+        message.headers.is_none() || self.attachment.options().headers
     }
 
     #[inline(always)]
-    fn publish(
-        &self,
-        batch: &mut Batch<'_>,
-        login: &Login,
-        message: &Message<'_>,
-        notes: &mut Notes,
-    ) {
-        notes.published.count(message.size());
-        if self.preferences.pedantic && !message.subject.is_literal() {
-            batch.reply(&ProtocolError::InvalidPublishSubject);
-        } else if login.has_mappings {
-            self.publish_mapped(batch, login, *message, &mut notes.mapped_subject);
-        } else {
-            self.publish_checked(batch, login, message);
+    fn publish(&mut self, batch: &mut Batch<'_>, message: &Message<'_>, published: &mut Traffic) {
+        published.count(message.size());
+        if let Err(error) = batch.publish(self.attachment, message) {
+            self.refuse(batch, &error);
         }
     }
 
+    /// The error is boxed, so that the common result is one word.
     #[inline(never)]
-    fn publish_mapped(
-        &self,
+    fn operate(
+        &mut self,
         batch: &mut Batch<'_>,
-        login: &Login,
-        message: Message<'_>,
-        buffer: &mut Vec<u8>,
-    ) {
-        buffer.clear();
-        let subject = match batch.map(
-            login.account,
-            message.subject,
-            self.presence.cluster.as_deref(),
-            buffer,
-        ) {
-            Mapped::Unchanged => Some(message.subject),
-            Mapped::Rewritten => Subject::new(&buffer[..]).ok(),
-            Mapped::Dropped => None,
-        };
-        match subject {
-            Some(subject) => self.publish_checked(batch, login, &Message { subject, ..message }),
-            None => self.acknowledge(batch),
-        }
-    }
-
-    #[inline(always)]
-    fn publish_checked(&self, batch: &mut Batch<'_>, login: &Login, message: &Message<'_>) {
-        if is_reserved_subject(message.subject) || !login.may_publish(message.subject, batch) {
-            return self.refuse(batch, &ProtocolError::PublishDenied(message.subject.to_storage()));
-        }
-        if let Some(reply) = message.reply {
-            if is_reserved_reply(reply) {
-                return self.refuse(batch, &ProtocolError::ReplyDenied(reply.to_storage()));
-            }
-            batch.expect_answer();
-        }
-        self.acknowledge(batch);
-        let publisher = Publisher {
-            account: login.account,
-            client: Some(&self.client),
-            echo: self.preferences.echo,
-        };
-        if !batch.publish(&publisher, message)
-            && message.reply.is_some()
-            && self.preferences.no_responders
-        {
-            batch.report_no_responders(publisher, *message);
-        }
-    }
-
-    #[inline(never)]
-    fn operate(&mut self, batch: &mut Batch<'_>, op: ClientOp<'_>, notes: &mut Notes) -> Outcome {
+        op: ClientOp<'_>,
+        published: &mut Traffic,
+    ) -> Result<(), Box<Pause>> {
         match op {
-            ClientOp::Pub(message) => match self.login.as_ref().filter(|_| self.may_send(&message))
-            {
-                Some(login) => self.publish(batch, login, &message, notes),
-                None => return Err(Pause::Fail(ProtocolError::UnknownOperation).into()),
-            },
+            ClientOp::Pub(message) if self.may_send(&message) => {
+                self.publish(batch, &message, published);
+            }
+            ClientOp::Pub(_) => return Err(Pause::Fail(ProtocolError::UnknownOperation).into()),
             ClientOp::Sub { subject, queue, sid } => {
-                (notes.is_active, self.has_changed_interest) = (true, true);
-                match self.subscribe(batch, Wanted { subject, queue, sid }) {
+                self.progress.has_changed_interest = true;
+                match batch.subscribe(self.attachment, SubSpec { subject, queue, sid }) {
                     Ok(()) => self.acknowledge(batch),
                     Err(error) => self.refuse(batch, &error),
                 }
             }
             ClientOp::Unsub { sid, max } => {
-                (notes.is_active, self.has_changed_interest) = (true, true);
-                batch.unsubscribe(self.client.id, sid, max);
+                self.progress.has_changed_interest = true;
+                batch.unsubscribe(self.attachment, sid, max);
                 self.acknowledge(batch);
             }
-            ClientOp::Control(Control::Ping) => {
-                self.liveness.note_activity(batch.now());
-                batch.expect_answer();
-                if std::mem::take(&mut self.has_changed_interest) && batch.has_routes() {
-                    return Err(Pause::SyncPeers.into());
-                }
-                self.pong(batch);
-            }
+            ClientOp::Control(Control::Ping) => return self.ping(batch),
             ClientOp::Control(Control::Pong) => {
-                if let Some(rtt) = self.liveness.note_pong(batch.now()) {
-                    self.client.profile.lock().rtt = Some(rtt);
+                if let Some(rtt) = self.session.liveness.note_pong(batch.now()) {
+                    self.session.client.profile.lock().rtt = Some(rtt);
                 }
             }
             ClientOp::Control(Control::Connect(json)) => {
@@ -231,48 +167,45 @@ impl Session {
         Ok(())
     }
 
-    fn subscribe(&self, batch: &mut Batch<'_>, wanted: Wanted<'_>) -> Result<(), ProtocolError> {
-        let Wanted { subject, queue, .. } = wanted;
-        let Some(Login { account, rights, limits, .. }) = &self.login else { return Ok(()) };
-        let is_denied = queue.is_some_and(|queue| queue.as_bytes() == RESERVED_QUEUE)
-            || rights
-                .as_ref()
-                .is_some_and(|rights| !rights.permissions.may_subscribe(subject, queue));
-        if is_denied {
-            let (subject, queue) = (subject.to_storage(), queue.map(|queue| queue.to_storage()));
-            return Err(ProtocolError::SubscribeDenied { subject, queue, revoked: None });
+    fn ping(&mut self, batch: &mut Batch<'_>) -> Result<(), Box<Pause>> {
+        self.session.liveness.note_activity(batch.now());
+        batch.expect_answer();
+        let needs_peers = mem::take(&mut self.progress.has_changed_interest)
+            && self.session.context.broker.has_links();
+        if !needs_peers && self.progress.owed_pongs == 0 {
+            self.pong(batch);
+            return Ok(());
         }
-        if self
-            .settings
-            .options
-            .max_subscription_tokens
-            .is_some_and(|max| subject.tokens().count() > max)
-        {
-            return Err(ProtocolError::TooManyTokens(subject.to_storage()));
-        }
-        let limit = limits.max_subscriptions;
-        batch.subscribe(*account, &self.client, wanted, rights.as_deref(), limit).map_err(
-            |refusal| match refusal {
-                Refusal::TooMany => ProtocolError::TooManySubscriptions,
-                Refusal::InvalidFilter => ProtocolError::InvalidSubject,
-            },
-        )
+        self.progress.owed_pongs += 1;
+        // The answers to later operations must not overtake a first PONG, or a verbose client's.
+        let may_read_on = self.progress.has_had_pong && !self.attachment.options().verbose;
+        if may_read_on { Ok(()) } else { Err(Pause::SyncPeers.into()) }
+    }
+
+    pub(super) fn send_owed_pongs(mut self) {
+        let (broker, outbox) =
+            (self.session.context.broker.clone(), self.session.client.outbox.clone());
+        let mut batch = broker.batch(Bytes::new(), Some(&outbox));
+        (0..mem::take(&mut self.progress.owed_pongs)).for_each(|_| self.pong(&mut batch));
+        batch.finish().flush();
     }
 
     /// The first PONG is followed by an INFO with what only authentication could tell.
-    pub(super) fn pong(&mut self, batch: &mut Batch<'_>) {
+    fn pong(&mut self, batch: &mut Batch<'_>) {
         batch.reply(&Control::Pong);
-        if !std::mem::replace(&mut self.has_had_pong, true) && self.preferences.takes_info {
-            let remote_account =
-                self.login.as_ref().map(|login| login.identity.account.to_string());
-            let acc_is_sys = remote_account == self.settings.options.system_account;
-            batch.reply(&Info { connect_info: true, remote_account, acc_is_sys, ..self.info() });
+        if !mem::replace(&mut self.progress.has_had_pong, true)
+            && self.session.preferences.takes_info
+        {
+            let mut info = self.session.info();
+            info.connect_info = true;
+            info.remote_account = Some(self.attachment.account().name().into());
+            info.acc_is_sys = info.remote_account == self.session.settings.options.system_account;
+            batch.reply(&info);
         }
     }
 
-    #[inline(always)]
     fn acknowledge(&self, batch: &mut Batch<'_>) {
-        if self.preferences.verbose {
+        if self.attachment.options().verbose {
             batch.reply(&Control::Ok);
         }
     }
@@ -280,47 +213,12 @@ impl Session {
     /// Reports an error that leaves the connection open. Only the first is logged as a warning,
     /// so that one client cannot flood the log.
     #[cold]
-    fn refuse(&self, batch: &mut Batch<'_>, error: &ProtocolError) {
-        if self.has_been_refused.swap(true, std::sync::atomic::Ordering::Relaxed) {
-            debug!("{} - {error}", self.client);
+    fn refuse(&mut self, batch: &mut Batch<'_>, error: &ProtocolError) {
+        if mem::replace(&mut self.progress.has_been_refused, true) {
+            debug!("{} - {error}", self.session.client);
         } else {
-            warn!("{} - {error}", self.client);
+            warn!("{} - {error}", self.session.client);
         }
         batch.reply(error);
     }
-}
-
-impl Login {
-    #[inline(always)]
-    fn may_publish(&self, subject: Subject<&[u8]>, batch: &mut Batch<'_>) -> bool {
-        self.rights.as_ref().is_none_or(|rights| match rights.permissions.may_publish(subject) {
-            Publish::Allowed => true,
-            Publish::Denied => false,
-            Publish::OnlyAsResponse => {
-                batch.forbid_repeats();
-                rights.grants.as_ref().is_some_and(|grants| grants.spend(subject, batch.now()))
-            }
-        })
-    }
-}
-
-/// Subjects that nats-server uses between servers. A client must not reach them through a route.
-#[inline(always)]
-fn is_reserved_subject(subject: Subject<&[u8]>) -> bool {
-    matches!(
-        subject.as_bytes(),
-        [b'$', b'N', b'R', b'G', b'.', ..]
-            | [b'$', b'G', b'R', b'.', _, ..]
-            | [b'_', b'G', b'R', b'_', b'.', _, ..]
-    )
-}
-
-fn is_reserved_reply(reply: Subject<&[u8]>) -> bool {
-    reply.as_bytes().starts_with(IMPORTED_REPLY.as_bytes())
-        || matches!(
-            reply.as_bytes(),
-            [b'$', b'J', b'S', b'.', _, ..]
-                | [b'$', b'G', b'R', b'.', _, ..]
-                | [b'_', b'G', b'R', b'_', b'.', _, ..]
-        )
 }

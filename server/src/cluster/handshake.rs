@@ -69,6 +69,8 @@ impl Handshake {
             Err(Hangup::Anonymous)
         } else if info.client_id.is_some() {
             Err(Hangup::ClientPort)
+        } else if info.gateway_url.as_ref().is_some_and(|url| !url.is_empty()) {
+            Err(Hangup::Gateways)
         } else if info.route_account.as_ref().is_some_and(|account| !account.is_empty()) {
             *self = Self::Close;
             Ok(Progress::Nothing)

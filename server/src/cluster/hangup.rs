@@ -27,6 +27,10 @@ pub enum Hangup {
     NoGreeting,
     #[error("that is a client port; a route must lead to the peer's cluster port")]
     ClientPort,
+    #[error(
+        "the peer has gateways, which midge lacks: messages would be lost between the clusters"
+    )]
+    Gateways,
     #[error("its INFO has no server_id")]
     Anonymous,
     #[error(transparent)]
@@ -63,6 +67,7 @@ impl Hangup {
             | Self::NoCommonDialect
             | Self::NoGreeting
             | Self::ClientPort
+            | Self::Gateways
             | Self::Anonymous
             | Self::Json(_)
             | Self::PeerError(_)

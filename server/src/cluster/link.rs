@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::hangup::Hangup;
 use super::membership::{Dial, LinkId};
 use super::peer::{DialectKind, Peer};
-use crate::broker::{Route, RouteId};
+use crate::broker;
 use crate::transport::{CloseReason, Meter, Outbox};
 
 pub struct Link {
@@ -33,8 +33,7 @@ pub struct Link {
 pub struct Admission {
     pub peer: Arc<Peer>,
     pub dialect: DialectKind,
-    pub route: Arc<Route>,
-    pub route_id: RouteId,
+    pub route: Arc<broker::Link>,
 }
 
 #[derive(Clone, Copy)]

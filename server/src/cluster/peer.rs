@@ -13,6 +13,9 @@ use crate::config::Address;
 
 const MAX_GOSSIPED_URLS: usize = 8;
 
+/// The `proto` of a node that reports on traced messages.
+pub const TRACING_PROTO: i32 = 3;
+
 /// A node's identity, which is new at every start.
 pub type ServerId = Arc<str>;
 
@@ -89,9 +92,14 @@ pub struct Peer {
     /// Its configured name, else its id.
     pub name: String,
     pub repertoire: Repertoire,
-    /// midge nodes agree on which of two connections to keep, and mark passed-on messages.
+    /// midge nodes agree on which of two connections to keep.
     pub is_midge: bool,
+    /// Whether it reads the notes that midge nodes put into a message's list of groups.
+    pub reads_marks: bool,
     pub takes_headers: bool,
+    pub supports_tracing: bool,
+    /// Whether it names the leaf cluster when it withdraws a leaf's interest.
+    pub withdraws_by_origin: bool,
     pub wants_login: bool,
     /// Where others can dial it.
     pub endpoint: Address,
@@ -124,7 +132,10 @@ impl Peer {
             name: name.clone(),
             repertoire: Repertoire::of(info),
             is_midge: info.midge_version.is_some(),
+            reads_marks: info.midge_version.is_some() && info.proto >= TRACING_PROTO,
             takes_headers: info.headers,
+            supports_tracing: info.proto >= TRACING_PROTO && info.headers,
+            withdraws_by_origin: info.lnocu,
             wants_login: info.auth_required,
             endpoint,
             urls: ClientUrls {

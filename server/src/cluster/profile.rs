@@ -5,7 +5,7 @@ use std::sync::Arc;
 use midge_proto::{Connect, Info, SubjectRules};
 
 use super::membership::{ClusterName, Dial, Source};
-use super::peer::{ClientUrls, DialectKind, Repertoire, route_url};
+use super::peer::{ClientUrls, DialectKind, Repertoire, TRACING_PROTO, route_url};
 use crate::auth::is_hashed;
 use crate::config::{self, Address, Credentials, Options, Rule, Rules};
 use crate::transport::{OutputLimits, RouteTls, TlsError};
@@ -34,17 +34,22 @@ impl Settings {
         let Address { host, port } = advertised.unwrap_or_else(|| bound(&cluster.listen));
         let urls = if cluster.no_advertise { ClientUrls::default() } else { urls };
         let (proto, dialects) = match cluster.dialect {
-            config::Dialect::Auto => (2, &[DialectKind::Gnatsd, DialectKind::Nats][..]),
+            config::Dialect::Auto => (TRACING_PROTO, &[DialectKind::Gnatsd, DialectKind::Nats][..]),
             config::Dialect::Gnatsd => (1, &[DialectKind::Gnatsd][..]),
         };
-        // Pooling, compression and leaf node fields are left out, so peers use none of them.
+        // Pooling and compression are left out, so peers use neither. The leaf node fields make a
+        // peer announce its leaves' interest apart from its own clients'.
+        let speaks_nats = cluster.dialect == config::Dialect::Auto;
         let info = Info {
             proto,
             route_dialects: dialects.iter().map(|&dialect| dialect as u8).collect(),
             host,
             port,
             ip,
-            headers: options.headers && cluster.dialect == config::Dialect::Auto,
+            headers: options.headers && speaks_nats,
+            lnoc: speaks_nats,
+            lnocu: speaks_nats,
+            ln: speaks_nats,
             max_payload: options.max_payload,
             auth_required: cluster.credentials.is_some(),
             tls_required: cluster.tls.is_some(),
@@ -140,6 +145,7 @@ impl Profile {
             pass: credentials.map(|credentials| credentials.password.clone()),
             cluster,
             cluster_dynamic,
+            lnoc: info.lnoc,
             ..Connect::default()
         }
     }

@@ -1,6 +1,7 @@
 //! Copies of the routes' state, for monitoring.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -9,16 +10,18 @@ use jiff::Timestamp;
 use super::link::{Admission, Link, Timing};
 use super::membership::Membership;
 use super::peer::{DialectKind, ServerId};
-use crate::broker::RouteId;
+use crate::broker;
 use crate::transport::{CloseReason, Traffic};
 
 /// One route.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct RouteView {
     /// The connection's number on this node.
     pub rid: u64,
-    /// The key for asking the broker about the peer's interest.
-    pub route: RouteId,
+    /// For asking the broker about the peer's interest.
+    pub link: Arc<broker::Link>,
+    /// How many entries that interest has.
+    pub subscriptions: usize,
     pub remote_id: ServerId,
     pub remote_name: String,
     /// Whether this node dialled.
@@ -42,11 +45,12 @@ pub struct RouteView {
 impl RouteView {
     /// `None` if the link is not a route yet.
     pub(super) fn of(link: &Link, membership: &Membership) -> Option<Self> {
-        let Admission { peer, dialect, route, route_id } = link.admission.get()?;
+        let Admission { peer, dialect, route } = link.admission.get()?;
         let Timing { rtt, last_activity } = *link.timing.lock();
         Some(Self {
             rid: link.id,
-            route: *route_id,
+            link: route.clone(),
+            subscriptions: route.interest_count.load(Relaxed),
             remote_id: peer.id.clone(),
             remote_name: peer.name.clone(),
             did_solicit: link.dial.is_some(),

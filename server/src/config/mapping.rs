@@ -36,11 +36,6 @@ pub enum Mapped {
 }
 
 impl Mapping {
-    /// Whether two messages on one subject may be mapped to different subjects.
-    pub(crate) fn is_random(&self) -> bool {
-        self.destinations.iter().any(|to| to.weight < 100 || to.transform.is_random())
-    }
-
     /// Draws a destination for `subject`, which matches the source, and appends it to `out`.
     #[doc(hidden)]
     pub fn apply(

@@ -23,7 +23,7 @@ pub(super) fn render(node: &Observer) -> Reply {
     describe_certificates(&mut scrape, node);
     describe_traffic(&mut scrape, &load);
     describe_trouble(&mut scrape, node, &load);
-    describe_routes(&mut scrape, node, &load.routes);
+    describe_routes(&mut scrape, &load.routes);
     describe_accounts(&mut scrape, &node.accstatz(|_| true).account_statz);
 
     let (mut registry, mut body) = (Registry::default(), String::new());
@@ -114,7 +114,7 @@ fn describe_trouble(scrape: &mut Scrape, node: &Observer, load: &Load) {
     }
 }
 
-fn describe_routes(scrape: &mut Scrape, node: &Observer, routes: &[RouteView]) {
+fn describe_routes(scrape: &mut Scrape, routes: &[RouteView]) {
     scrape.gauge("midge_routes", "Peers that this node has a route to.").is(routes.len() as f64);
     // Two peers may share a name, as when one restarts, and series must differ.
     let labels = |route: &RouteView| {
@@ -134,7 +134,7 @@ fn describe_routes(scrape: &mut Scrape, node: &Observer, routes: &[RouteView]) {
         Some(route.pending as f64)
     });
     gauge("midge_route_subscriptions", "The interest that the peer has announced.", &|route| {
-        Some(node.hub.broker.interest_count(route.route) as f64)
+        Some(route.subscriptions as f64)
     });
     let rows: Vec<_> = routes.iter().map(|it| (labels(it), it.received, it.sent)).collect();
     scrape.traffic("midge_route", "the peer", &rows);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::client::Hub;
+use crate::client::ClientContext;
 use crate::transport;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -15,14 +15,14 @@ const SUBSCRIPTION_BYTES: usize = 256;
 /// Returning memory briefly stops allocation, so it must be worth it.
 const WORTH_RETURNING: usize = 2 << 20;
 
-pub(super) async fn run(hub: Arc<Hub>) {
+pub(super) async fn run(hub: Arc<ClientContext>) {
     let (broker, mut peak) = (&hub.broker, 0);
     loop {
         tokio::time::sleep(INTERVAL).await;
-        broker.expire_reply_paths();
+        broker.tidy();
 
         let lasting = hub.registry.len() * CONNECTION_BYTES
-            + broker.subscription_total(None) * SUBSCRIPTION_BYTES;
+            + broker.inspect().subscriptions() * SUBSCRIPTION_BYTES;
         let recent = lasting + broker.budget().take_peak().max(broker.budget().used());
         peak = recent.max(peak);
         if recent < peak / 2 && peak - recent > WORTH_RETURNING {

@@ -13,7 +13,7 @@ use tracing::{error, info};
 use super::monitoring::Monitoring;
 use super::peering::{self, Peering};
 use super::{Addresses, Load, ReloadError};
-use crate::client::{Hub, Settings};
+use crate::client::{ClientContext, Settings};
 use crate::config::Options;
 use crate::monitor::Security;
 use crate::system::ReloadRequest;
@@ -27,7 +27,7 @@ pub(super) struct Core {
     pub options: watch::Sender<Arc<Options>>,
     /// Held for the whole of a reload, so that two cannot interleave.
     pub load: Mutex<Option<Load>>,
-    pub hub: Arc<Hub>,
+    pub hub: Arc<ClientContext>,
     /// Absent if the node has no route listener.
     pub peering: Option<Arc<Peering>>,
     pub monitoring: Monitoring,

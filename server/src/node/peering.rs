@@ -7,14 +7,14 @@ use parking_lot::Mutex;
 
 use super::Addresses;
 use super::addresses::connect_urls;
-use crate::client::Hub;
+use crate::client::ClientContext;
 use crate::cluster::{ClientUrls, Cluster, Settings};
 use crate::config::Options;
 use crate::transport::TlsError;
 
 pub(super) struct Peering {
     pub cluster: Arc<Cluster>,
-    hub: Arc<Hub>,
+    hub: Arc<ClientContext>,
     /// Held while clients are being told, so that older news cannot overtake newer.
     is_lame_duck: Mutex<bool>,
 }
@@ -22,7 +22,7 @@ pub(super) struct Peering {
 /// What `options` mean for routes, if the node has any.
 pub(super) fn settings(
     options: &Options,
-    hub: &Hub,
+    hub: &ClientContext,
     addresses: Addresses,
 ) -> Result<Option<Settings>, TlsError> {
     let Some((cluster, bound)) = options.cluster.as_ref().zip(addresses.cluster) else {
@@ -39,7 +39,7 @@ pub(super) fn settings(
 }
 
 impl Peering {
-    pub fn new(cluster: Cluster, hub: Arc<Hub>) -> Arc<Self> {
+    pub fn new(cluster: Cluster, hub: Arc<ClientContext>) -> Arc<Self> {
         let peering =
             Arc::new(Self { cluster: Arc::new(cluster), hub, is_lame_duck: Mutex::new(false) });
         peering.tell_clients();

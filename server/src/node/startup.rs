@@ -13,8 +13,8 @@ use super::monitoring::Monitoring;
 use super::peering::{self, Peering};
 use super::{Addresses, Load, housekeeping};
 use crate::auth::Entrance;
-use crate::broker::Broker;
-use crate::client::{self, Hub, NodeIdentity, PROTOCOL_VERSION, Settings};
+use crate::broker::{Broker, ServerIdentity};
+use crate::client::{self, ClientContext, NodeIdentity, PROTOCOL_VERSION, Settings};
 use crate::cluster::Cluster;
 use crate::config::{Address, ConfigError, Options};
 use crate::monitor::Security;
@@ -165,7 +165,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     Ok(core)
 }
 
-pub(super) fn new_hub(settings: Settings, addresses: Addresses, offload: Offload) -> Hub {
+pub(super) fn new_hub(settings: Settings, addresses: Addresses, offload: Offload) -> ClientContext {
     let (options, id) = (&settings.options, new_server_id());
     let node = NodeIdentity {
         name: options.server_name.clone().unwrap_or_else(|| id.clone()),
@@ -173,9 +173,16 @@ pub(super) fn new_hub(settings: Settings, addresses: Addresses, offload: Offload
         client_port: addresses.client.port(),
         websocket_port: port_of(addresses.websocket),
     };
-    let broker = Broker::new(node.name.clone(), Budget::new(max_total_pending(options)));
+    let identity = ServerIdentity {
+        name: node.name.clone(),
+        host: options.host.clone(),
+        id: node.id.clone(),
+        version: PROTOCOL_VERSION,
+        jetstream: false,
+    };
+    let broker = Broker::new(identity, Budget::new(max_total_pending(options)));
     broker.configure(options);
-    Hub::new(node, Arc::new(broker), settings, offload)
+    ClientContext::new(node, Arc::new(broker), settings, offload)
 }
 
 /// 0 for a listener that is off.
@@ -192,7 +199,12 @@ fn new_server_id() -> String {
     nkeys::KeyPair::new_server().public_key()
 }
 
-async fn accept(mut listener: Listener, entrance: Entrance, hub: Arc<Hub>, workers: Workers) {
+async fn accept(
+    mut listener: Listener,
+    entrance: Entrance,
+    hub: Arc<ClientContext>,
+    workers: Workers,
+) {
     loop {
         let (socket, address) = listener.accept().await;
         let hub = hub.clone();

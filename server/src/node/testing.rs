@@ -46,7 +46,7 @@ pub fn converse<'a, const N: usize>(
     let settings = Settings::new(Arc::new(options)).expect("there is no TLS");
     let hub = Arc::new(startup::new_hub(settings, addresses, Offload::default()));
     hub.opened.cancel();
-    let own_subscriptions = hub.broker.subscription_total(None);
+    let own_subscriptions = hub.broker.inspect().subscriptions();
 
     let recorders: [Recorder; N] = std::array::from_fn(|_| Recorder::default());
     let connect = |recorder: &Recorder| {
@@ -76,7 +76,7 @@ pub fn converse<'a, const N: usize>(
         "the session panicked"
     );
     assert_eq!(
-        (hub.broker.subscription_total(None), hub.broker.budget().used()),
+        (hub.broker.inspect().subscriptions(), hub.broker.budget().used()),
         (own_subscriptions, 0)
     );
     recorders.map(|recorder| std::mem::take(&mut *recorder.0.lock()))

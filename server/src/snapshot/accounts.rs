@@ -138,9 +138,7 @@ impl Observer {
             conns: totals.connections,
             leafnodes: 0,
             total_conns: totals.connections,
-            num_subscriptions: broker
-                .account(name)
-                .map_or(0, |id| broker.subscription_total(Some(id))),
+            num_subscriptions: broker.account(name).map_or(0, |account| account.subscriptions()),
             slow_consumers: totals.slow_consumers(),
             sent: totals.sent,
             received: totals.received,

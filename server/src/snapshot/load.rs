@@ -39,7 +39,7 @@ impl Observer {
             clients: self.hub.registry.totals(),
             routes: self.routes(),
             route_totals: self.cluster.as_ref().map(|it| it.totals()).unwrap_or_default(),
-            subscriptions: self.hub.broker.subscription_total(None),
+            subscriptions: self.hub.broker.inspect().subscriptions(),
         }
     }
 

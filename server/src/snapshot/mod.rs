@@ -29,14 +29,14 @@ pub(crate) use self::format::{is_default, text};
 pub(crate) use self::load::Load;
 use self::process::ProcessMeter;
 pub(crate) use self::subscriptions::SubszOptions;
-use crate::broker::AccountId;
-use crate::client::Hub;
+use crate::broker;
+use crate::client::ClientContext;
 use crate::cluster::Cluster;
 use crate::config::{Account, Options};
 
 /// Takes the snapshots of one node.
 pub(crate) struct Observer {
-    pub hub: Arc<Hub>,
+    pub hub: Arc<ClientContext>,
     pub cluster: Option<Arc<Cluster>>,
     pub start: Timestamp,
     ports: Ports,
@@ -107,7 +107,7 @@ impl Health {
 
 impl Observer {
     pub(crate) fn new(
-        hub: Arc<Hub>,
+        hub: Arc<ClientContext>,
         cluster: Option<Arc<Cluster>>,
         options: Arc<Options>,
         ports: Ports,
@@ -147,7 +147,7 @@ impl Observer {
         Stamp { server_id: &self.hub.node.id, now: Timestamp::now() }
     }
 
-    fn account_id(&self, name: &str) -> Result<AccountId, BadOption> {
+    fn live_account(&self, name: &str) -> Result<Arc<broker::Account>, BadOption> {
         self.hub.broker.account(name).ok_or_else(|| no_such_account(name))
     }
 }

@@ -63,8 +63,11 @@ impl Observer {
     fn route_row(&self, route: RouteView, clock: Clock, lists_subscriptions: bool) -> Row {
         let (broker, last_activity) =
             (&self.hub.broker, clock.date(route.last_activity, route.start));
-        let interest =
-            if lists_subscriptions { broker.interest_of(route.route) } else { Vec::new() };
+        let interest = if lists_subscriptions {
+            broker.inspect().interest_of(&route.link)
+        } else {
+            Vec::new()
+        };
         let subjects = interest.into_iter().map(|(_, filter, ..)| text(filter.as_bytes()).into());
         Row {
             rid: route.rid,
@@ -86,7 +89,7 @@ impl Observer {
             out_msgs: route.sent.msgs,
             in_bytes: route.received.bytes,
             out_bytes: route.sent.bytes,
-            subscriptions: broker.interest_count(route.route),
+            subscriptions: route.subscriptions,
             subscriptions_list: subjects.collect(),
             compression: "off",
         }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use midge_proto::Subject;
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::format::text;
 use super::page::Page;
 use super::{BadOption, Observer, Stamp};
-use crate::broker::{AccountId, SubscriptionView};
+use crate::broker::{Account, SubscriptionView};
 
 /// Named as in a system request. Empty, false and zero ask for the default.
 #[derive(Debug, Default, Deserialize)]
@@ -103,16 +104,19 @@ impl Collector {
 impl Observer {
     pub(crate) fn subsz(&self, options: SubszOptions) -> Result<impl Serialize, BadOption> {
         let name = Some(options.account.as_str()).filter(|name| !name.is_empty());
-        let account = name.map(|name| self.account_id(name)).transpose()?;
+        let account = name.map(|name| self.live_account(name)).transpose()?;
         let (page, test) = (Page::new(options.offset, options.limit), test_subject(&options.test)?);
         let mut list = Collector { wanted: page.range(usize::MAX), total: 0, rows: Vec::new() };
         match (options.subscriptions, test) {
             (false, _) => {}
             (true, None) => self.collect_all(name, &mut list),
-            (true, Some(subject)) => self.collect_matching(account, subject, &mut list),
+            (true, Some(subject)) => self.collect_matching(account.as_deref(), subject, &mut list),
         }
-        let num_subscriptions = self.hub.broker.subscription_total(account);
-        let num_removes = self.hub.broker.subscriptions_removed(account);
+        let inspector = self.hub.broker.inspect();
+        let num_subscriptions =
+            account.as_ref().map_or_else(|| inspector.subscriptions(), |it| it.subscriptions());
+        let num_removes = account
+            .map_or_else(|| inspector.subscriptions_removed(), |it| it.subscriptions_removed());
         let received = match name {
             Some(name) => self.hub.registry.totals_of(name).received,
             None => self.hub.registry.totals().received,
@@ -136,11 +140,10 @@ impl Observer {
         if account.is_some() {
             clients.retain(|client| client.profile.lock().account.as_deref() == account);
         }
-        let ids: Vec<_> = clients.iter().map(|client| client.id).collect();
-        for (&client, count) in ids.iter().zip(broker.subscription_counts(&ids)) {
-            let end = list.total + count;
+        for client in &clients {
+            let end = list.total + client.subscriptions.load(Relaxed);
             if end > list.wanted.start && list.total < list.wanted.end {
-                _ = broker.visit_subscriptions(client, |subscription| {
+                _ = broker.inspect().visit_subscriptions(client, |subscription| {
                     list.add(subscription);
                     if list.total < list.wanted.end { Ok(()) } else { Err(()) }
                 });
@@ -151,14 +154,16 @@ impl Observer {
 
     fn collect_matching(
         &self,
-        only: Option<AccountId>,
+        only: Option<&Account>,
         subject: Subject<&[u8]>,
         list: &mut Collector,
     ) {
         let (config, broker) = (self.config.load(), &self.hub.broker);
         let accounts = config.accounts.iter().filter_map(|account| broker.account(&account.name));
-        for account in accounts.filter(|&account| only.is_none_or(|only| only == account)) {
-            broker.visit_matching(account, subject, |subscription| list.add(subscription));
+        for account in accounts.filter(|it| only.is_none_or(|only| only.name() == it.name())) {
+            broker
+                .inspect()
+                .visit_matching(&account, subject, |subscription| list.add(subscription));
         }
     }
 }

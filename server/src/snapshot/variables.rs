@@ -196,7 +196,7 @@ impl Observer {
 
     fn identity(&self, config: &super::Config, now: Timestamp) -> Identity<'_> {
         let (options, presence) = (&config.options, self.hub.presence());
-        let (monitor, demands) = (options.monitor.as_ref(), self.hub.demands());
+        let (monitor, requirements) = (options.monitor.as_ref(), self.hub.requirements());
         let is_https = monitor.is_some_and(|monitor| monitor.https);
         Identity {
             server_name: &self.hub.node.name,
@@ -206,9 +206,9 @@ impl Observer {
             go: "rust",
             host: options.host.clone(),
             port: self.hub.node.client_port,
-            auth_required: demands.auth_required,
-            tls_required: demands.tls_required,
-            tls_verify: demands.tls_verify,
+            auth_required: requirements.auth_required,
+            tls_required: requirements.tls_required,
+            tls_verify: requirements.tls_verify,
             connect_urls: presence.connect_urls.clone(),
             ws_connect_urls: presence.ws_connect_urls.clone(),
             tags: options.tags.clone(),

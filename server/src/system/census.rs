@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
 use super::System;
-use crate::client::Hub;
+use crate::client::ClientContext;
 use crate::cluster::{Cluster, ServerId};
 use crate::snapshot::AccountStats;
 
@@ -72,7 +72,7 @@ struct Sender {
 }
 
 struct Ledger {
-    hub: Arc<Hub>,
+    hub: Arc<ClientContext>,
     peers: watch::Receiver<Vec<ServerId>>,
     /// By account, each peer's connections.
     counts: HashMap<String, HashMap<ServerId, u32>>,

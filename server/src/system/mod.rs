@@ -6,6 +6,7 @@
 mod census;
 mod events;
 mod heartbeat;
+mod inbox;
 mod requests;
 mod statistics;
 mod user;
@@ -15,12 +16,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use jiff::Timestamp;
-use midge_proto::{Filter, Message, Subject};
+use midge_proto::{Message, Subject};
 use serde::Serialize;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::broker::{AccountId, Received};
+use self::inbox::Received;
+use crate::broker::{Attachment, Endpoint, MailboxOwner, Principal};
 use crate::client::PROTOCOL_VERSION;
 use crate::snapshot::{Observer, is_default};
 
@@ -29,7 +31,8 @@ pub(crate) type ReloadRequest = oneshot::Sender<Result<(), String>>;
 
 pub(crate) struct System {
     node: Arc<Observer>,
-    account: AccountId,
+    /// For publishing only.
+    attachment: Attachment,
     account_name: String,
     reloads: mpsc::Sender<ReloadRequest>,
     changes: census::Changes,
@@ -65,10 +68,13 @@ impl System {
         runtime: &Handle,
     ) -> Option<Arc<Self>> {
         let account_name = node.options().system_account.clone()?;
-        let account = node.hub.broker.account(&account_name)?;
+        let broker = &node.hub.broker;
+        let endpoint = Endpoint::Internal(broker.mailbox(MailboxOwner::System, 0));
+        let attachment =
+            broker.attach(&broker.account(&account_name)?, endpoint, Principal::node());
         let (changes, sequence, has_signed_off) = Default::default();
         let system =
-            Self { node, account, account_name, reloads, changes, sequence, has_signed_off };
+            Self { node, attachment, account_name, reloads, changes, sequence, has_signed_off };
         let (system, _entered) = (Arc::new(system), runtime.enter());
         requests::start(&system);
         events::start(&system);
@@ -96,12 +102,7 @@ impl System {
         filters: impl IntoIterator<Item = String>,
         backlog: usize,
     ) -> mpsc::Receiver<Received> {
-        let (sender, receiver) = mpsc::channel(backlog);
-        for filter in filters {
-            let filter = Filter::parse(&filter).expect("made of constants and the server id");
-            self.node.hub.broker.subscribe_in_process(self.account, filter, sender.clone());
-        }
-        receiver
+        inbox::listen(&self.node.hub.broker, self.attachment.account(), filters, backlog)
     }
 
     fn own_subject(&self, event: &str) -> String {
@@ -112,7 +113,7 @@ impl System {
     fn announce<T: Serialize>(&self, subject: &str, event: impl FnOnce() -> T) {
         let broker = &self.node.hub.broker;
         if let Ok(subject) = Subject::parse(subject)
-            && broker.has_outside_interest(self.account, subject)
+            && broker.run(|batch| batch.has_outside_interest(&self.attachment, subject))
         {
             self.publish(subject, &to_json(&event()));
         }
@@ -120,7 +121,8 @@ impl System {
 
     fn publish(&self, subject: Subject<&[u8]>, payload: &[u8]) {
         if !self.has_signed_off.load(Relaxed) {
-            self.node.hub.broker.publish(self.account, Message::new(subject, payload));
+            let message = Message::new(subject, payload);
+            _ = self.node.hub.broker.run(|batch| batch.publish(&self.attachment, &message));
         }
     }
 

@@ -3,7 +3,8 @@
 use midge_proto::Headers;
 use serde::{Deserialize, Serialize};
 
-use crate::broker::{REQUEST_INFO, Received};
+use super::inbox::Received;
+use crate::broker::REQUEST_INFO;
 use crate::config::{self, Options, Rule};
 use crate::snapshot::text;
 

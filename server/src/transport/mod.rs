@@ -34,5 +34,4 @@ pub(crate) use threads::offload::Offload;
 pub(crate) use threads::trimming::return_free_memory;
 pub(crate) use threads::workers::{Workers, start_thread};
 pub use tls::TlsError;
-pub(crate) use tls::{Acceptor, CertificateNames, RouteTls};
-pub(crate) use websocket::Probation;
+pub(crate) use tls::{Acceptor, CertificateNames, RouteTls, TlsDetails};

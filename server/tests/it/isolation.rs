@@ -117,13 +117,16 @@ fn config(users: &[User], flows: &[Flow]) -> String {
 
 /// Every account and subject under which a message appears.
 ///
-/// A request is published in the service's account like any message, so it travels on from
-/// there. An imported stream goes no further.
+/// A request may travel on from the service's account to further services, but through no stream.
+/// An imported stream goes no further.
 fn appearances(account: usize, subject: &str, flows: &[Flow]) -> Vec<(usize, String)> {
     let mut found = vec![(account, subject.to_owned())];
     for flow in flows.iter().filter(|flow| flow.from == account) {
         match flow.carry(subject) {
-            Some(carried) if flow.is_service => found.extend(appearances(flow.to, &carried, flows)),
+            Some(carried) if flow.is_service => {
+                let services: Vec<_> = flows.iter().filter(|it| it.is_service).cloned().collect();
+                found.extend(appearances(flow.to, &carried, &services));
+            }
             Some(carried) => found.push((flow.to, carried)),
             None => {}
         }

@@ -6,15 +6,15 @@
 //! There are no headers and no accounts, so only the global account's traffic crosses.
 
 use std::collections::HashMap;
-use std::iter;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use midge_proto::{Message, ParseError, RouteOp, Word};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{LineLimit, address_len};
-use crate::broker::{Arrival, Batch, Change, ChangeKind, Crossing, Dialect, Relay, RouteId};
+use super::line_limit::{LineLimit, address_len};
+use crate::broker::{Batch, Dialect, InterestChange, InterestEvent, Link, LinkIn, LinkOut, Relay};
 use crate::config::GLOBAL_ACCOUNT;
 use crate::transport::Output;
 use crate::two_generation_map::TwoGenerationMap;
@@ -50,23 +50,23 @@ impl Gnatsd {
     pub(super) fn apply(
         &self,
         op: &RouteOp<'_>,
-        route: RouteId,
+        link: &Arc<Link>,
         batch: &mut Batch<'_>,
     ) -> Result<(), ParseError> {
         match *op {
             RouteOp::Msg { sid, ref message } => {
                 match sid.into_bytes().strip_prefix(QUEUE_PREFIX) {
-                    None => batch.receive(arrival(true, iter::empty()), message),
-                    Some(member) => self.receive_for_member(sid, member, message, batch),
+                    None => batch.receive(&incoming(link, &[]), message),
+                    Some(member) => self.receive_for_member(link, sid, member, message, batch),
                 }
             }
             RouteOp::Sub { subject, queue, sid } => {
                 // A malformed filter matches nothing, and is no reason to drop everybody's route.
                 if let Ok(filter) = subject.into_filter() {
-                    batch.add_peer_subscription(route, filter, queue, sid);
+                    batch.add_remote_subscription(link, global(), (filter, queue), sid);
                 }
             }
-            RouteOp::Unsub { sid } => batch.remove_peer_subscription(route, sid),
+            RouteOp::Unsub { sid } => batch.remove_remote_subscription(link, global(), sid),
             _ => return Err(ParseError::UnknownOperation),
         }
         Ok(())
@@ -76,16 +76,17 @@ impl Gnatsd {
     #[inline(never)]
     fn receive_for_member(
         &self,
+        link: &Arc<Link>,
         qrsid: Word<&[u8]>,
         member: &[u8],
         message: &Message<'_>,
         batch: &mut Batch<'_>,
     ) {
-        let Some((client, sid)) = parse_member(member) else { return };
-        if !batch.receive_for_member(client, sid, message) {
+        let Some(member) = parse_member(member) else { return };
+        if !batch.receive_for_member(global(), member, message) {
             let group = self.members.lock().group_of(&qrsid.to_storage()).cloned();
             if let Some(group) = group {
-                batch.receive(arrival(false, iter::once(group.borrowed())), message);
+                batch.receive(&incoming(link, &[group.borrowed()]), message);
             }
         }
     }
@@ -99,9 +100,9 @@ impl Gnatsd {
 }
 
 impl Dialect for Gnatsd {
-    fn announce(&self, change: &Change<'_>, out: &mut Output<'_>) {
-        let Change { kind, account, filter, queue, subscriber, .. } = *change;
-        let Some((client, sid)) = subscriber.filter(|_| is_global(account)) else { return };
+    fn announce(&self, change: &InterestChange<'_>, out: &mut Output<'_>) {
+        let InterestChange { event, account, filter, queue, subscriber, .. } = *change;
+        let Some((client, sid)) = subscriber.filter(|_| account == global()) else { return };
         let prefix = if queue.is_some() { QUEUE_PREFIX } else { PLAIN_PREFIX };
         let mut text = SmallVec::<[u8; 64]>::new();
         for part in [prefix, itoa::Buffer::new().format(client).as_bytes(), b":", sid.as_bytes()] {
@@ -114,14 +115,14 @@ impl Dialect for Gnatsd {
         if !self.limit.allows(subject.as_bytes(), len) {
             return;
         }
-        match kind {
-            ChangeKind::Added | ChangeKind::Listed { .. } => {
+        match event {
+            InterestEvent::Added | InterestEvent::Listed { .. } => {
                 if let Some(queue) = queue {
                     self.members.lock().present.insert(sid.to_storage(), queue.to_storage());
                 }
                 out.frame(&RouteOp::Sub { subject, queue, sid });
             }
-            ChangeKind::Removed => {
+            InterestEvent::Removed => {
                 if queue.is_some() {
                     self.members.lock().depart(&sid.to_storage());
                 }
@@ -130,10 +131,10 @@ impl Dialect for Gnatsd {
         }
     }
 
-    fn forward(&self, crossing: &Crossing<'_>, out: &mut Output<'_>) {
-        let (message, used) = (*crossing.message, address_len(crossing.message));
-        let members = crossing.picks.iter().filter_map(|pick| pick.sid);
-        for sid in crossing.plain_sid.into_iter().chain(members) {
+    fn forward(&self, outgoing: &LinkOut<'_>, out: &mut Output<'_>) {
+        let (message, used) = (*outgoing.message, address_len(outgoing.message));
+        let members = outgoing.picks.iter().filter_map(|pick| pick.sid);
+        for sid in outgoing.plain_sid.into_iter().chain(members) {
             if self.limit.allows(message.subject.as_bytes(), used + sid.as_bytes().len()) {
                 out.message(RouteOp::Msg { sid, message }, message.payload.len());
             }
@@ -141,7 +142,11 @@ impl Dialect for Gnatsd {
     }
 
     fn relay(&self) -> Relay {
-        Relay::Uncounted
+        Relay::GroupOnly
+    }
+
+    fn supports_tracing(&self) -> bool {
+        false
     }
 }
 
@@ -157,13 +162,16 @@ impl Members {
     }
 }
 
-fn is_global(account: Word<&[u8]>) -> bool {
-    account.as_bytes() == GLOBAL_ACCOUNT.as_bytes()
+#[inline(always)]
+fn global() -> Word<&'static [u8]> {
+    Word::parse(GLOBAL_ACCOUNT).expect("a valid name")
 }
 
+/// A message for the plain subscribers, or else for `groups`.
 #[inline(always)]
-fn arrival<G>(is_for_plain: bool, groups: G) -> Arrival<'static, G> {
-    Arrival { account: GLOBAL_ACCOUNT.as_bytes(), is_for_plain, groups, hops: 1 }
+fn incoming<'a>(link: &'a Arc<Link>, groups: &'a [Word<&'a [u8]>]) -> LinkIn<'a> {
+    let is_for_plain = groups.is_empty();
+    LinkIn { link, account: global(), is_for_plain, groups, retry: None, is_imported: false }
 }
 
 /// Reads `<cid>:<sid>`. The client chose the sid, so that may contain `:` itself.

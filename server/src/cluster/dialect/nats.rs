@@ -1,118 +1,172 @@
 //! The dialect of nats-server 2.x.
 //!
 //! Interest is counted per filter and queue group. A message crosses as one frame, which lists the
-//! groups that the receiver should pick a member of.
-//!
-//! Between midge nodes, a queue message that is passed on lists the reserved group `_sys_` once
-//! for each earlier hop. The receiver then spares its plain subscribers a second copy.
+//! groups that the receiver should pick a member of. Between midge nodes that list also carries
+//! [`Marks`].
 
-use std::sync::LazyLock;
-use std::{iter, slice};
+use std::slice;
+use std::sync::Arc;
 
 use midge_proto::{Groups, Message, ParseError, RouteOp, Word};
 use smallvec::SmallVec;
 
-use super::{LineLimit, address_len};
+use super::line_limit::{LineLimit, address_len};
+use super::marks::Marks;
 use crate::broker::{
-    Arrival, Batch, Change, ChangeKind, Crossing, Dialect, RESERVED_QUEUE, Relay, RouteId,
+    Batch, Dialect, InterestChange, InterestEvent, Link, LinkIn, LinkOut, Relay, RemoteSpec,
+    queue_name,
 };
 use crate::cluster::peer::Peer;
 use crate::transport::Output;
 
-const HOP_MARK: &[u8] = RESERVED_QUEUE;
-
-static HOP_MARK_WORD: LazyLock<Word<&[u8]>> =
-    LazyLock::new(|| Word::parse(HOP_MARK).expect("it has no blanks"));
+/// Stands for the leaf cluster of a peer that does not name it in every frame.
+const ANY_LEAF: &str = "_";
 
 pub struct Nats {
     takes_headers: bool,
-    marks_hops: bool,
+    reads_marks: bool,
+    supports_tracing: bool,
+    withdraws_by_origin: bool,
     limit: LineLimit,
 }
 
 impl Nats {
     pub(super) fn new(peer: &Peer, limit: LineLimit) -> Self {
-        Self { takes_headers: peer.takes_headers, marks_hops: peer.is_midge, limit }
+        let Peer { takes_headers, reads_marks, supports_tracing, withdraws_by_origin, .. } = *peer;
+        Self { takes_headers, reads_marks, supports_tracing, withdraws_by_origin, limit }
     }
 
     #[inline(always)]
     pub(super) fn apply(
         &self,
         op: &RouteOp<'_>,
-        route: RouteId,
+        link: &Arc<Link>,
         batch: &mut Batch<'_>,
     ) -> Result<(), ParseError> {
-        let (account, subject, queue, weight) = match *op {
-            RouteOp::Rmsg { account, groups, ref message } => {
-                let marks =
-                    if self.marks_hops && !groups.is_empty() { hop_marks(groups) } else { 0 };
-                let arrival = Arrival {
-                    account: account.into_bytes(),
-                    is_for_plain: marks == 0,
-                    groups: groups.iter(),
-                    hops: marks.saturating_add(1),
+        match *op {
+            RouteOp::Rmsg { account, groups, ref message }
+            | RouteOp::Lmsg { account, groups, ref message, .. } => {
+                let plain = LinkIn {
+                    link,
+                    account,
+                    is_for_plain: true,
+                    groups: &[],
+                    retry: None,
+                    is_imported: false,
                 };
-                batch.receive(arrival, message);
-                return Ok(());
+                if groups.is_empty() {
+                    batch.receive(&plain, message);
+                } else {
+                    self.receive_for_groups(plain, groups, message, batch);
+                }
+                Ok(())
             }
-            RouteOp::Interest { account, subject, queue: None } => (account, subject, None, 1),
-            RouteOp::Interest { account, subject, queue: Some((queue, weight)) } => {
-                (account, subject, Some(queue), weight)
+            _ => self.apply_interest(op, link, batch),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_for_groups(
+        &self,
+        plain: LinkIn<'_>,
+        groups: Groups<'_>,
+        message: &Message<'_>,
+        batch: &mut Batch<'_>,
+    ) {
+        let (mut marks, mut names) = (Marks::default(), SmallVec::<[_; 4]>::new());
+        for name in groups.iter() {
+            if !(self.reads_marks && marks.read(name)) {
+                names.push(name);
             }
-            RouteOp::NoInterest { account, subject, queue } => (account, subject, queue, 0),
+        }
+        let (is_imported, retry) = (marks.is_imported, marks.retry.as_ref());
+        let is_for_plain = retry.is_none();
+        batch.receive(
+            &LinkIn { is_for_plain, groups: &names, retry, is_imported, ..plain },
+            message,
+        );
+    }
+
+    #[inline(never)]
+    fn apply_interest(
+        &self,
+        op: &RouteOp<'_>,
+        link: &Arc<Link>,
+        batch: &mut Batch<'_>,
+    ) -> Result<(), ParseError> {
+        let any_leaf = Word::parse(ANY_LEAF).expect("it has no blanks");
+        let weighted = |queue: Option<(_, u32)>| {
+            queue.map_or((None, 1), |(name, weight)| (Some(name), weight))
+        };
+        let (origin, account, subject, (queue, weight)) = match *op {
+            RouteOp::Interest { account, subject, queue } => {
+                (None, account, subject, weighted(queue))
+            }
+            RouteOp::NoInterest { account, subject, queue } => (None, account, subject, (queue, 0)),
+            RouteOp::LeafInterest { origin, account, subject, queue } => {
+                let origin = if self.withdraws_by_origin { origin } else { any_leaf };
+                (Some(origin), account, subject, weighted(queue))
+            }
+            RouteOp::NoLeafInterest(words) => {
+                let it =
+                    words.resolve(self.withdraws_by_origin).ok_or(ParseError::UnknownOperation)?;
+                (it.origin.or(Some(any_leaf)), it.account, it.subject, (it.queue, 0))
+            }
             _ => return Err(ParseError::UnknownOperation),
         };
+        // A client of nats-server must not join an importer's group by guessing its scoped name.
+        let is_forged = !self.reads_marks && queue.is_some_and(queue_name::is_midge_only);
         // A malformed filter matches nothing, and is no reason to drop everybody's route.
-        if let Ok(filter) = subject.into_filter() {
-            batch.set_interest(route, account, filter, queue, weight);
+        if let (Ok(filter), false) = (subject.into_filter(), is_forged) {
+            batch.set_remote_interest(link, account, RemoteSpec { filter, queue, origin }, weight);
         }
         Ok(())
     }
 
-    /// Lists the chosen groups, in as many frames as the line limit requires.
+    /// Lists the marks and the chosen groups, in as many frames as the line limit requires.
     #[inline(never)]
     fn forward_to_groups(
         &self,
-        crossing: &Crossing<'_>,
+        outgoing: &LinkOut<'_>,
         message: Message<'_>,
         used: usize,
         out: &mut Output<'_>,
     ) {
-        let (mut picks, mut marks) =
-            (crossing.picks, if self.marks_hops { crossing.hops } else { 0 });
+        let mut picks = outgoing.picks;
+        let mut marks = Marks { is_imported: outgoing.is_imported, retry: outgoing.retry.cloned() };
         loop {
-            let mut names: SmallVec<[_; 8]> =
-                iter::repeat_n(*HOP_MARK_WORD, marks.into()).collect();
-            let mut len = used + names.len() * (HOP_MARK.len() + 1);
+            let words = if self.reads_marks { marks.words() } else { SmallVec::new() };
+            let mut names: SmallVec<[_; 8]> = words.iter().map(Word::borrowed).collect();
+            let mut len = used + names.iter().map(|name| name.as_bytes().len() + 1).sum::<usize>();
             let fitting = picks.iter().take_while(|pick| {
                 len += pick.queue.as_bytes().len() + 1;
                 len <= self.limit.room
             });
             names.extend(fitting.map(|pick| pick.queue));
-            let listed = names.len() - usize::from(marks);
+            let listed = names.len() - words.len();
             let op =
-                RouteOp::Rmsg { account: crossing.account, groups: Groups::new(&names), message };
+                RouteOp::Rmsg { account: outgoing.account, groups: Groups::new(&names), message };
             out.message(op, message.size());
 
             picks = &picks[listed..];
             if picks.is_empty() {
                 return;
-            } else if listed == 0 || !self.marks_hops {
+            } else if listed == 0 || !self.reads_marks {
                 // nats-server would give a second frame to its plain subscribers again.
                 return self.limit.warn(message.subject.as_bytes());
             }
-            marks = marks.max(1);
+            marks.retry.get_or_insert_default();
         }
     }
 }
 
 impl Dialect for Nats {
-    fn announce(&self, change: &Change<'_>, out: &mut Output<'_>) {
-        let Change { kind, account, filter, queue, members, .. } = *change;
-        let is_news = match kind {
-            ChangeKind::Listed { is_first } => is_first,
-            ChangeKind::Added => queue.is_some() || members == 1,
-            ChangeKind::Removed => queue.is_some() || members == 0,
+    fn announce(&self, change: &InterestChange<'_>, out: &mut Output<'_>) {
+        let InterestChange { event, account, filter, queue, members, .. } = *change;
+        let is_news = match event {
+            InterestEvent::Listed { is_first } => is_first,
+            InterestEvent::Added => queue.is_some() || members == 1,
+            InterestEvent::Removed => queue.is_some() || members == 0,
         };
         let subject = filter.as_subject();
         let queue_len = queue.map_or(0, |queue| queue.into_bytes().len());
@@ -125,8 +179,8 @@ impl Dialect for Nats {
         }
     }
 
-    fn forward(&self, crossing: &Crossing<'_>, out: &mut Output<'_>) {
-        let Crossing { account, message, picks, .. } = *crossing;
+    fn forward(&self, outgoing: &LinkOut<'_>, out: &mut Output<'_>) {
+        let LinkOut { account, message, picks, retry, is_imported, .. } = *outgoing;
         let headers = message.headers.filter(|block| self.takes_headers && !block.is_empty());
         let message = Message { headers, ..*message };
         let len = account.as_bytes().len() + address_len(&message);
@@ -134,22 +188,24 @@ impl Dialect for Nats {
             return;
         }
         let groups = match picks {
-            [] => Groups::default(),
-            [only] if crossing.hops == 0 && len + only.queue.as_bytes().len() < self.limit.room => {
-                Groups::new(slice::from_ref(&only.queue))
+            _ if is_imported || retry.is_some() => None,
+            [] => Some(Groups::default()),
+            [only] if len + only.queue.as_bytes().len() < self.limit.room => {
+                Some(Groups::new(slice::from_ref(&only.queue)))
             }
-            _ => return self.forward_to_groups(crossing, message, len, out),
+            _ => None,
         };
-        out.message(RouteOp::Rmsg { account, groups, message }, message.size());
+        match groups {
+            Some(groups) => out.message(RouteOp::Rmsg { account, groups, message }, message.size()),
+            None => self.forward_to_groups(outgoing, message, len, out),
+        }
     }
 
     fn relay(&self) -> Relay {
-        if self.marks_hops { Relay::Counted } else { Relay::Duplicating }
+        if self.reads_marks { Relay::Returning } else { Relay::Duplicating }
     }
-}
 
-#[inline]
-fn hop_marks(groups: Groups<'_>) -> u8 {
-    let marks = groups.iter().take_while(|name| name.as_bytes() == HOP_MARK).count();
-    u8::try_from(marks).unwrap_or(u8::MAX)
+    fn supports_tracing(&self) -> bool {
+        self.supports_tracing
+    }
 }

@@ -168,7 +168,7 @@ impl Session {
         self.log_end(now, link.hang_up(Hangup::Transport(reason)));
         mesh.close_link(now, link, reason);
         if let Some(admission) = link.admission.get() {
-            mesh.broker.remove_route(admission.route_id).await;
+            mesh.broker.remove_link(&admission.route).await;
         }
     }
 

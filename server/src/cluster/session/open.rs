@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use midge_proto::{Control, Info, ParseError, Parser, ProtocolError, RouteOp, SubjectRules};
+use midge_proto::{Control, Info, ParseError, Parser, ProtocolError, RouteOp, Side, SubjectRules};
 
 use super::{Context, Greeting};
-use crate::broker::{Batch, Route, RouteId, SnapshotCursor};
+use crate::broker::{self, Batch, SnapshotCursor};
 use crate::cluster::dialect::Translator;
 use crate::cluster::hangup::Hangup;
 use crate::cluster::link::Admission;
@@ -32,8 +32,7 @@ pub struct OpenRoute {
     peer: Arc<Peer>,
     dialect: DialectKind,
     translator: Translator,
-    route: Arc<Route>,
-    route_id: RouteId,
+    route: Arc<broker::Link>,
     /// The interest that the peer accepts, as it last said.
     peer_export: Option<SubjectRules>,
     /// Present while existing interest is being sent. PINGs and PONGs wait for its end, so that a
@@ -61,7 +60,7 @@ struct Reading {
 enum Stop<'a> {
     OutOfInput,
     Full,
-    /// These involve membership, whose lock is never taken under the broker's.
+    /// These involve membership, whose lock is never taken under an account's.
     Control(Control<'a>),
 }
 
@@ -69,9 +68,11 @@ impl OpenRoute {
     pub(super) fn new(now: Instant, context: &Context, greeting: &Greeting) -> Self {
         let Greeting { info, peer, dialect } = greeting.clone();
         let translator = Translator::new(dialect, &peer);
-        let route = Arc::new(Route::new(context.link.outbox.clone(), translator.outbound()));
-        let route_id = context.mesh.broker.add_route(route.clone());
-        let admission = Admission { peer: peer.clone(), dialect, route: route.clone(), route_id };
+        let (id, outbox) = (context.link.id, context.link.outbox.clone());
+        let route =
+            Arc::new(broker::Link::new(id, peer.name.clone(), outbox, translator.outbound()));
+        context.mesh.broker.add_link(&route);
+        let admission = Admission { peer: peer.clone(), dialect, route: route.clone() };
         context.link.admission.get_or_init(|| admission);
         context.mesh.list_peers();
         if info.ldm {
@@ -82,7 +83,6 @@ impl OpenRoute {
             dialect,
             translator,
             route,
-            route_id,
             peer_export: info.export.clone(),
             snapshot: Some(SnapshotCursor::default()),
             last_snapshot_step: now,
@@ -110,9 +110,12 @@ impl OpenRoute {
         self.set_silent(now, context, false);
 
         let mut reading = Reading::default();
+        let route = self.route.clone();
+        let is_reading = route.reading.lock();
         let mut batch = context.mesh.broker.batch(input.clone(), Some(&context.link.outbox));
         let stop = self.run_batch(&context.link, &mut batch, parser, input, &mut reading);
         *unflushed = batch.finish();
+        drop(is_reading);
         context.link.received.add(reading.received);
         if reading.was_active {
             context.link.timing.lock().last_activity = now;
@@ -142,25 +145,15 @@ impl OpenRoute {
         reading: &mut Reading,
     ) -> Result<Stop<'a>, Hangup> {
         let is_tracing = tracing::enabled!(tracing::Level::TRACE);
-        // What a replaced link still holds must not be delivered after its successor's messages.
-        // The successor needs the broker's lock to open, so this is checked under that lock.
-        batch.lock();
         while !batch.is_full() {
+            // What a replaced link still holds must not be delivered after its successor's messages.
             if link.is_hung_up() {
                 return Err(Hangup::Duplicate);
             }
             let rest = &input[reading.used..];
-            if !is_tracing
-                && let Some((
-                    op @ (RouteOp::Rmsg { message, .. } | RouteOp::Msg { message, .. }),
-                    len,
-                )) = parser.parse_message(rest)
-            {
-                let run = batch.begin_run(parser, (rest, len), &message);
+            if !is_tracing && let Some((op, len)) = parser.parse_message(rest) {
                 self.apply(&op, batch, reading)?;
-                let left =
-                    run.map_or(&rest[len..], |run| batch.deliver_run(run, &mut reading.received));
-                reading.used = input.len() - left.len();
+                reading.used += len;
                 continue;
             }
             let Some((op, len)) = parser.parse(rest)? else {
@@ -187,14 +180,14 @@ impl OpenRoute {
         batch: &mut Batch<'_>,
         reading: &mut Reading,
     ) -> Result<(), ParseError> {
-        if let RouteOp::Rmsg { message, .. } | RouteOp::Msg { message, .. } = op {
+        if let Some(message) = midge_proto::Route::message(op) {
             reading.received.count(message.size());
             if message.reply.is_some() {
                 batch.expect_answer();
             }
         }
         reading.was_active = true;
-        self.translator.apply(op, self.route_id, batch)
+        self.translator.apply(op, &self.route, batch)
     }
 
     #[cold]
@@ -229,7 +222,7 @@ impl OpenRoute {
     fn continue_snapshot(&mut self, now: Instant, context: &Context) {
         let Some(cursor) = &mut self.snapshot else { return };
         self.last_snapshot_step = now;
-        if context.mesh.broker.run(|batch| batch.send_snapshot(self.route_id, cursor)) {
+        if context.mesh.broker.run(|batch| batch.send_snapshot(&self.route, cursor)) {
             (self.snapshot, self.wake_at) = (None, now);
             (0..std::mem::take(&mut self.owed_pongs))
                 .for_each(|_| context.link.send(&Control::Pong));

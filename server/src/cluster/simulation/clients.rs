@@ -10,7 +10,8 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::network::{Host, Tap, address_of};
 use super::world::World;
-use crate::broker::{AccountId, Broker, Client, Wanted};
+use crate::broker::{Attachment, Broker, Client, Endpoint, Principal, PublishOptions, SubSpec};
+use crate::config::GLOBAL_ACCOUNT;
 use crate::transport::{Outbox, OutputLimits};
 
 pub const SUBJECTS: [&str; 3] = ["a.x", "a.y", "b.x"];
@@ -24,7 +25,7 @@ pub type Interest = (String, Option<String>);
 
 #[derive(Default)]
 pub struct Clients {
-    connections: BTreeMap<Host, Arc<Client>>,
+    connections: BTreeMap<Host, Attachment>,
     /// Every subscription ever made; its index is its sid.
     subscriptions: Vec<Subscription>,
     /// The publisher and subject of every message; its index is its payload.
@@ -39,6 +40,8 @@ struct Subscription {
     host: Host,
     filter: &'static str,
     queue: Option<&'static str>,
+    /// How many more messages it takes.
+    limit: Option<u64>,
     is_live: bool,
 }
 
@@ -69,8 +72,12 @@ impl Clients {
             OutputLimits { max_pending: usize::MAX, write_deadline: Duration::from_secs(10) };
         let outbox = Outbox::new(broker(world, host).budget().clone(), limits);
         outbox.attach(self.received.writer(host));
-        self.connections
-            .insert(host, Arc::new(Client::new(CLIENT_ID, outbox, address_of(host), false)));
+        let client = Arc::new(Client::new(CLIENT_ID, outbox, address_of(host), false));
+        let account = broker(world, host).account(GLOBAL_ACCOUNT).unwrap();
+        let mut attachment =
+            broker(world, host).attach(&account, Endpoint::Client(client), Principal::default());
+        attachment.set_options(PublishOptions { echo: true, ..PublishOptions::default() });
+        self.connections.insert(host, attachment);
     }
 
     pub fn lose(&mut self, host: Host) {
@@ -83,17 +90,30 @@ impl Clients {
     pub fn subscribe(&mut self, world: &mut World, host: Host) {
         let filter = *FILTERS.choose(&mut world.rng).unwrap();
         let queue = QUEUES[world.rng.random_range(0..QUEUES.len())];
+        self.subscribe_to(world, host, filter, queue, None);
+    }
+
+    /// A subscription with a `limit` ends by itself after that many messages.
+    pub fn subscribe_to(
+        &mut self,
+        world: &mut World,
+        host: Host,
+        filter: &'static str,
+        queue: Option<&'static str>,
+        limit: Option<u64>,
+    ) {
         let sid = self.subscriptions.len().to_string();
-        self.subscriptions.push(Subscription { host, filter, queue, is_live: true });
-        let wanted = Wanted {
+        self.subscriptions.push(Subscription { host, filter, queue, limit, is_live: true });
+        let spec = SubSpec {
             subject: Subject::parse(filter).unwrap(),
             queue: queue.map(|it| Word::parse(it).unwrap()),
             sid: Word::parse(&sid).unwrap(),
         };
         let client = &self.connections[&host];
-        broker(world, host)
-            .run(|batch| batch.subscribe(AccountId::GLOBAL, client, wanted, None, None))
-            .unwrap();
+        broker(world, host).run(|batch| {
+            batch.subscribe(client, spec).unwrap();
+            limit.inspect(|_| batch.unsubscribe(client, spec.sid, limit));
+        });
         world.settle(host);
     }
 
@@ -106,8 +126,9 @@ impl Clients {
         let Some((sid, subscription)) = own.choose(&mut world.rng) else { return };
         subscription.is_live = false;
         let sid = sid.to_string();
-        broker(world, host)
-            .run(|batch| batch.unsubscribe(CLIENT_ID, Word::parse(&sid).unwrap(), None));
+        broker(world, host).run(|batch| {
+            batch.unsubscribe(&self.connections[&host], Word::parse(&sid).unwrap(), None);
+        });
         world.settle(host);
     }
 
@@ -116,10 +137,8 @@ impl Clients {
         let number = self.messages.len();
         self.messages.push((host, subject));
         let payload = number.to_string();
-        broker(world, host).publish(
-            AccountId::GLOBAL,
-            Message::new(Subject::parse(subject).unwrap(), payload.as_bytes()),
-        );
+        let message = Message::new(Subject::parse(subject).unwrap(), payload.as_bytes());
+        broker(world, host).run(|batch| batch.publish(&self.connections[&host], &message)).unwrap();
         world.settle(host);
         number
     }
@@ -142,7 +161,11 @@ impl Clients {
 
     fn arrived(&mut self, host: Host, sid: usize, message: usize) {
         let (subscription, (publisher, subject)) =
-            (&self.subscriptions[sid], self.messages[message]);
+            (&mut self.subscriptions[sid], self.messages[message]);
+        if let Some(limit) = &mut subscription.limit {
+            *limit = limit.checked_sub(1).expect("a subscription got more than its limit");
+            subscription.is_live &= *limit > 0;
+        }
         assert!(
             subscription.host == host && subscription.matches(subject),
             "message {message} went astray"
@@ -169,6 +192,12 @@ impl Clients {
                 "{receiver:?} missed message {message}"
             );
         }
+    }
+
+    /// Checks that some member of `queue` has had `message`.
+    pub fn check_done_by(&self, queue: &'static str, message: usize) {
+        let is_done = self.deliveries.contains(&(message, Receiver::Group(queue)));
+        assert!(is_done, "job {message} was lost");
     }
 
     /// The number of live subscriptions on `host` of each kind.

@@ -20,6 +20,8 @@ const SECOND: Duration = Duration::from_secs(1);
 /// Enough to drop a half-open route, wait out a back-off, and hear several reminders.
 const SETTLE_WITHIN: u32 = 90;
 
+const STEPS_OF_CHURN: usize = 60;
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Outcome {
     pub nodes: usize,
@@ -59,6 +61,7 @@ pub fn run(seed: u64) -> Outcome {
     }
     history.recover();
     history.check_everyone_hears_everyone();
+    history.check_no_job_is_lost();
     if !has_faults {
         assert_eq!(history.world.routes_lost, 0, "competing dials cost a working route");
     }
@@ -212,7 +215,9 @@ impl History {
             )?;
 
             let mut known = BTreeMap::<Interest, u32>::new();
-            for (_, filter, queue, weight) in node.mesh.broker.interest_of(admission.route_id) {
+            for (_, filter, queue, weight) in
+                node.mesh.broker.inspect().interest_of(&admission.route)
+            {
                 *known.entry((filter.to_string(), queue.map(|it| it.to_string()))).or_default() +=
                     weight;
             }
@@ -234,10 +239,10 @@ impl History {
 
         let (routes, broker, outlook) =
             (node.mesh.routes(), &node.mesh.broker, node.mesh.outlook.borrow().clone());
-        let remote: usize = routes.iter().map(|route| broker.interest_count(route.route)).sum();
+        let remote: usize = routes.iter().map(|route| route.subscriptions).sum();
         let local: u32 = self.clients.interest_on(host).values().sum();
         require(
-            broker.subscription_total(None) == remote + local as usize,
+            broker.inspect().subscriptions() == remote + local as usize,
             "interest outlived its route",
         )?;
         require(routes.iter().all(|route| !route.is_silent), "a peer is taken for silent")?;
@@ -264,6 +269,41 @@ impl History {
         self.world.run_for(2 * self.world.network.max_delay);
         self.clients.check_arrivals();
         messages.into_iter().for_each(|message| self.clients.check_complete(message));
+    }
+
+    /// With every node up, one worker stays while others take a job or two each, or leave at once.
+    /// Jobs then meet members that have left, and each must still be done exactly once.
+    fn check_no_job_is_lost(&mut self) {
+        const JOBS: &str = "jobs";
+        const CREW: &str = "crew";
+        let hosts: Vec<_> = self.world.running().map(|(host, _)| host).collect();
+        let Some(&lasting) = hosts.choose(&mut self.world.rng) else { return };
+        let max_delay = self.world.network.max_delay;
+        self.clients.subscribe_to(&mut self.world, lasting, JOBS, Some(CREW), None);
+        self.world.run_for(2 * max_delay);
+
+        let mut jobs = Vec::new();
+        for _ in 0..STEPS_OF_CHURN {
+            let (host, action) =
+                (*hosts.choose(&mut self.world.rng).unwrap(), self.world.rng.random_range(0..8));
+            match action {
+                0..3 => self.clients.subscribe_to(
+                    &mut self.world,
+                    host,
+                    JOBS,
+                    Some(CREW),
+                    Some(1 + action / 2),
+                ),
+                3 if host != lasting => self.clients.unsubscribe(&mut self.world, host),
+                _ => jobs.push(self.clients.publish(&mut self.world, host, JOBS)),
+            }
+            let pause = self.world.network.delay(&mut self.world.rng);
+            self.world.run_for(pause / 4);
+        }
+        // A job may visit each node, and come back from it.
+        self.world.run_for(4 * max_delay * hosts.len().min(12) as u32);
+        self.clients.check_arrivals();
+        jobs.into_iter().for_each(|job| self.clients.check_done_by(CREW, job));
     }
 }
 

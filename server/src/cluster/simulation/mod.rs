@@ -1,7 +1,7 @@
 //! Whole clusters on a simulated network and clock.
 //!
 //! Every node is the real thing but for its driver: membership, sessions, dialects and broker.
-//! A history is a pure function of its seed. It starts nodes and strikes them with faults while
+//! A history is a pure function of its seed. It starts nodes and injects faults while
 //! clients subscribe and publish, then lets the faults stop and checks what the cluster settles to.
 //!
 //! `MIDGE_HISTORIES=10000` runs more of them, and `MIDGE_SEED=n` replays one.
@@ -20,7 +20,7 @@ fn number_from_env(name: &str) -> Option<u64> {
 }
 
 #[test]
-fn every_history_ends_in_a_full_mesh_with_exact_interest_and_no_duplicate() {
+fn every_history_ends_in_a_full_mesh_with_exact_interest_and_no_duplicate_or_lost_job() {
     let seeds = match number_from_env("MIDGE_SEED") {
         Some(seed) => seed..seed + 1,
         None => 0..number_from_env("MIDGE_HISTORIES").unwrap_or(DEFAULT_HISTORIES),

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::FutureExt;
 use midge_proto::Info;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::network::{Host, Network, ROUTE_PORT, Segment, Socket, Tap, address_of, host_at};
-use crate::broker::Broker;
+use crate::broker::{Broker, Endpoint, MailboxOwner, Principal, ServerIdentity, SubSpec};
 use crate::cluster::link::Link;
 use crate::cluster::membership::{Dial, Event};
 use crate::cluster::mesh::{Errand, Mesh};
@@ -97,7 +98,7 @@ impl World {
         let urls = ClientUrls { tcp: vec![client_url(host)], websocket: Vec::new() };
         let settings =
             Settings::new(&Options::default(), cluster, &info, ROUTE_PORT, urls).unwrap();
-        let broker = Arc::new(Broker::new(id.clone(), Budget::new(usize::MAX)));
+        let broker = Arc::new(Broker::new(ServerIdentity::default(), Budget::new(usize::MAX)));
         let (mesh, errands) = Mesh::new(self.now, broker, settings, self.rng.random());
         self.nodes[host] =
             Some(Node { id, profile: mesh.profile(), mesh, ends: BTreeMap::new(), errands });
@@ -330,13 +331,17 @@ fn a_link_that_was_hung_up_delivers_nothing_more() {
     world.run_for(Duration::from_secs(3));
 
     let (now, node) = (world.now, world.nodes[0].as_mut().unwrap());
-    let (sender, mut received) = tokio::sync::mpsc::channel(2);
-    let filter = midge_proto::Filter::parse("a").unwrap();
-    node.mesh.broker.subscribe_in_process(crate::broker::AccountId::GLOBAL, filter, sender);
+    let (broker, word) = (&node.mesh.broker, midge_proto::Word::parse("a").unwrap());
+    let mailbox = broker.mailbox(MailboxOwner::System, usize::MAX);
+    let account = broker.account(config::GLOBAL_ACCOUNT).unwrap();
+    let listener = broker.attach(&account, Endpoint::Internal(mailbox.clone()), Principal::node());
+    let spec =
+        SubSpec { subject: midge_proto::Subject::parse("a").unwrap(), queue: None, sid: word };
+    broker.run(|batch| batch.subscribe(&listener, spec)).unwrap();
     let end = node.ends.values_mut().find(|end| end.link.admission.get().is_some()).unwrap();
-    let mut arrives = |end: &mut End| {
+    let arrives = |end: &mut End| {
         end.session.read(now, &Bytes::from_static(b"RMSG $G a 0\r\n\r\n")).1.flush();
-        received.try_recv().is_ok()
+        mailbox.take().now_or_never().is_some()
     };
     assert!(arrives(end));
     end.link.shut_down();

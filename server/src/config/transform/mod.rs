@@ -9,7 +9,7 @@ use midge_proto::{Filter, Subject};
 use smallvec::SmallVec;
 
 pub use error::TransformError;
-use token::{Function, Token, parse_function, wildcard};
+use token::{Token, parse_function, wildcard};
 
 /// Rewrites the subjects that match one filter.
 ///
@@ -117,11 +117,6 @@ impl Transform {
     /// The destination as it was written.
     pub fn destination(&self) -> &str {
         &self.destination
-    }
-
-    /// Whether the transform may rewrite one subject in different ways.
-    pub(crate) fn is_random(&self) -> bool {
-        self.tokens.iter().any(|token| matches!(token, Token::Function(Function::Random { .. })))
     }
 
     /// Whether every subject stays as it is.

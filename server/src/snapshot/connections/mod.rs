@@ -69,7 +69,7 @@ impl Observer {
         let order = Order::parse(&options.sort, options.state)?;
         let (page, broker) = (Page::new(options.offset, options.limit), &self.hub.broker);
         let chosen = self.choose_clients(&options)?;
-        let (total, clients) = (chosen.len(), order.page_of(&chosen, page, broker));
+        let (total, clients) = (chosen.len(), order.page_of(&chosen, page));
         let (num_connections, clock) = (clients.len(), Clock::read());
         let connections = Rows { clients, broker, clock, options };
         Ok(Connz { stamp: self.stamp(), num_connections, total, page, connections })
@@ -105,7 +105,7 @@ impl Observer {
     }
 
     fn subscribes_within(&self, client: &Client, filter: &Filter) -> bool {
-        let search = self.hub.broker.visit_subscriptions(client.id, |subscription| {
+        let search = self.hub.broker.inspect().visit_subscriptions(client, |subscription| {
             filter.intersection(subscription.filter).map_or(Ok(()), Err)
         });
         search.is_err()

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::State;
-use super::row::subscription_counts;
-use crate::broker::{Broker, Client};
+use super::row::subscription_count;
+use crate::broker::Client;
 use crate::snapshot::BadOption;
 use crate::snapshot::page::Page;
 
@@ -62,12 +62,7 @@ impl Order {
     }
 
     /// `clients` must be in the order of their ids, which also settles ties.
-    pub(super) fn page_of(
-        self,
-        clients: &[Arc<Client>],
-        page: Page,
-        broker: &Broker,
-    ) -> Vec<Arc<Client>> {
+    pub(super) fn page_of(self, clients: &[Arc<Client>], page: Page) -> Vec<Arc<Client>> {
         let (now, ranking) = (Timestamp::now(), Ranking { clients, page });
         let closed = |client: &Client| client.profile.lock().closed;
         let activity = |client: &Client| client.profile.lock().last_activity;
@@ -77,10 +72,7 @@ impl Order {
                 let end = closed(client).map_or(now, |closed| closed.stop);
                 end.duration_since(client.start)
             }),
-            Self::Subscriptions => {
-                let counts = subscription_counts(clients, broker);
-                ranking.by(counts.into_iter().map(Reverse))
-            }
+            Self::Subscriptions => ranking.most(subscription_count),
             Self::Pending => ranking.most(|client| client.outbox.pending()),
             Self::MessagesTo => ranking.most(|client| client.outbox.sent.read().msgs),
             Self::MessagesFrom => ranking.most(|client| client.received.read().msgs),

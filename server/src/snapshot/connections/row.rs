@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
 use serde::ser::SerializeSeq;
@@ -66,27 +67,31 @@ struct Row<'a> {
 impl Serialize for Rows<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut rows = serializer.serialize_seq(Some(self.clients.len()))?;
-        for (client, count) in
-            self.clients.iter().zip(subscription_counts(&self.clients, self.broker))
-        {
-            // A copy, as a listing takes the broker's lock, under which others take this one.
+        for client in &self.clients {
+            // A copy, as a listing takes an account's lock, under which others take this one.
             let profile = client.profile.lock().clone();
-            rows.serialize_element(&self.row(client, &profile, count))?;
+            rows.serialize_element(&self.row(client, &profile, subscription_count(client)))?;
         }
         rows.end()
     }
 }
 
 impl Rows<'_> {
-    fn row<'a>(&'a self, client: &Client, profile: &'a Profile, subscriptions: usize) -> Row<'a> {
+    fn row<'a>(
+        &'a self,
+        client: &'a Client,
+        profile: &'a Profile,
+        subscriptions: usize,
+    ) -> Row<'a> {
         let Self { broker, clock, options, .. } = self;
         let (received, sent) = (client.received.read(), client.outbox.sent.read());
         let last_activity = clock.date(profile.last_activity, client.start);
         let stop = profile.closed.map(|closed| closed.stop);
+        let tls = profile.transport.as_ref().and_then(|it| it.tls.as_deref());
         let is_detailed = options.subscriptions_detail;
         let listing = (subscriptions > 0 && stop.is_none()).then_some(Listing {
             broker,
-            client: client.id,
+            client,
             is_detailed,
         });
         let shows_user = options.auth || !options.user.is_empty();
@@ -114,8 +119,8 @@ impl Rows<'_> {
             name: profile.name.as_deref(),
             lang: profile.lang.as_deref(),
             version: profile.version.as_deref(),
-            tls_version: profile.tls.as_ref().map(|tls| tls.0.as_str()),
-            tls_cipher_suite: profile.tls.as_ref().map(|tls| tls.1.as_str()),
+            tls_version: tls.map(|tls| tls.version),
+            tls_cipher_suite: tls.map(|tls| tls.cipher_suite.as_str()),
             authorized_user: profile.user.as_deref().filter(|_| shows_user && is_authorized),
             account: profile.account.as_deref().filter(|&it| shows_user && it != GLOBAL_ACCOUNT),
             subscriptions_list: listing.filter(|_| options.subscriptions && !is_detailed),
@@ -125,29 +130,27 @@ impl Rows<'_> {
 }
 
 /// For a closed client, how many it had at the end.
-pub(super) fn subscription_counts(clients: &[Arc<Client>], broker: &Broker) -> Vec<usize> {
-    let ids: Vec<_> = clients.iter().map(|client| client.id).collect();
-    let mut counts = broker.subscription_counts(&ids);
-    for (count, client) in counts.iter_mut().zip(clients).filter(|(count, _)| **count == 0) {
-        *count = client.profile.lock().closed.map_or(0, |closed| closed.subscriptions);
-    }
-    counts
+pub(super) fn subscription_count(client: &Client) -> usize {
+    let closed = client.profile.lock().closed;
+    closed.map_or_else(|| client.subscriptions.load(Relaxed), |closed| closed.subscriptions)
 }
 
 /// One client's subscriptions.
 #[derive(Clone, Copy)]
 struct Listing<'a> {
     broker: &'a Broker,
-    client: u64,
+    client: &'a Client,
     is_detailed: bool,
 }
 
 impl Serialize for Listing<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut list = serializer.serialize_seq(None)?;
-        self.broker.visit_subscriptions(self.client, |subscription| match self.is_detailed {
-            true => list.serialize_element(&SubscriptionRow::new(subscription)),
-            false => list.serialize_element(&text(subscription.filter.as_bytes())),
+        self.broker.inspect().visit_subscriptions(self.client, |subscription| {
+            match self.is_detailed {
+                true => list.serialize_element(&SubscriptionRow::new(subscription)),
+                false => list.serialize_element(&text(subscription.filter.as_bytes())),
+            }
         })?;
         list.end()
     }

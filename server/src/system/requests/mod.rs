@@ -12,8 +12,8 @@ use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 
 use super::{ServerInfo, System, to_json};
-use crate::broker::Received;
 use crate::snapshot::{BadOption, text};
+use crate::system::inbox::Received;
 
 type Handler = fn(&Request) -> Result<(), Failure>;
 

@@ -17,7 +17,6 @@ pub(crate) struct Established {
     /// Credentials that came with a WebSocket upgrade.
     pub cookies: Option<Box<Cookies>>,
     /// The client's address according to a WebSocket upgrade's proxy headers. Anybody can forge it.
-    #[expect(dead_code, reason = "for the client's log lines")]
     pub forwarded_for: Option<IpAddr>,
     /// To be ended once the client has authenticated.
     pub probation: Option<Probation>,

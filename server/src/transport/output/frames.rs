@@ -1,7 +1,6 @@
 //! A run of whole frames on its way to one socket.
 
 use std::mem;
-use std::ops::Range;
 use std::sync::Arc;
 
 use midge_proto::Buffer;
@@ -93,20 +92,6 @@ impl Frames {
 
     #[inline(always)]
     pub(super) fn advance(&mut self, len: usize) {
-        self.filled += len;
-    }
-
-    /// For each of `tails`, which have `tails_len` bytes in all, appends the earlier bytes at
-    /// `head` and then that tail.
-    pub(super) fn repeat(&mut self, head: Range<usize>, tails: &[&[u8]], tails_len: usize) {
-        let len = head.len() * tails.len() + tails_len;
-        self.make_room(len);
-        let (earlier, room) = self.buffer.split_at_mut(self.filled);
-        let (head, mut window) = (&earlier[head], Window { room, len: 0 });
-        for tail in tails {
-            window.put(head);
-            window.put(tail);
-        }
         self.filled += len;
     }
 

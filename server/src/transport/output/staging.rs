@@ -3,11 +3,10 @@
 //! Frames are encoded straight into a buffer that then moves into the receiver's outbox whole, so
 //! the only shared write is one hand-over per receiver and batch.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use midge_proto::{Buffer, Encode, Escaped, Repeats, Tail};
+use midge_proto::{Buffer, Encode, Escaped};
 
 use super::frames::Frames;
 use crate::transport::{CloseReason, Condition, Outbox, Traffic, Unflushed};
@@ -27,22 +26,12 @@ const BATCH_BYTES: usize = 512 << 10;
 const BYTES_PER_RECEIVER: usize = 48 << 10;
 const MAX_BATCH_BYTES: usize = 12 << 20;
 
-/// Repeats are parsed this many at a time, so that they are still in the cache when copied.
-const REPLAY_CHUNK: usize = 32;
-
-/// The frames for one receiver. `note` is for the caller's own use.
-pub(crate) struct Stage<N> {
+/// The frames for one receiver.
+struct Stage {
     outbox: Arc<Outbox>,
     frames: Frames,
     traffic: Traffic,
     condition: Condition,
-    pub note: N,
-}
-
-/// Where a frame was staged.
-struct Recorded {
-    stage: usize,
-    frame: Range<usize>,
 }
 
 /// What all stages of a batch have in common.
@@ -57,30 +46,26 @@ struct Common {
     /// For a clear receiver and for a backlogged one, the size from which a message needs more
     /// thought than copying.
     simple_below: [usize; 2],
-    /// Whether `recorded` is being filled, and has not been discarded.
-    is_recording: bool,
-    recorded: Vec<Recorded>,
 }
 
-pub(crate) struct Staging<N> {
-    stages: Vec<Stage<N>>,
+#[derive(Default)]
+pub(crate) struct Staging {
+    stages: Vec<Stage>,
     /// By outbox slot, where its stage may be. Stale entries are found out by comparing.
     positions: Vec<u32>,
     common: Common,
+    /// All the room that the batch has been given so far.
+    allowance: isize,
 }
 
-impl<N> Default for Staging<N> {
-    fn default() -> Self {
-        Self { stages: Vec::new(), positions: Vec::new(), common: Common::default() }
-    }
-}
-
-impl<N: Default> Staging<N> {
+impl Staging {
     pub(crate) fn begin(&mut self, input: Bytes) {
         self.common.input = input;
         self.common.room = BATCH_BYTES as isize;
         self.common.is_tracing = tracing::enabled!(tracing::Level::TRACE);
-        self.discard_recording();
+        self.common.simple_below =
+            if self.common.is_tracing { [0; 2] } else { [SHARE_FROM, SHARE_BACKLOGGED_FROM] };
+        self.allowance = self.common.room;
     }
 
     #[inline]
@@ -94,25 +79,21 @@ impl<N: Default> Staging<N> {
         self.common.room -= bytes as isize;
     }
 
-    /// Where to write frames for `outbox`, and its note.
+    /// The work that the batch has done, in bytes of output.
+    #[inline]
+    pub(crate) fn spent(&self) -> isize {
+        self.allowance - self.common.room
+    }
+
+    /// Where to write frames for `outbox`.
     #[inline(always)]
-    pub(crate) fn to(&mut self, outbox: &Arc<Outbox>) -> (Output<'_>, &mut N) {
+    pub(crate) fn to(&mut self, outbox: &Arc<Outbox>) -> Output<'_> {
         let known = self.positions.get(outbox.slot()).map(|&at| at as usize).filter(|&at| {
             self.stages.get(at).is_some_and(|stage| Arc::ptr_eq(&stage.outbox, outbox))
         });
         let at = known.unwrap_or_else(|| self.open(outbox));
-        let Stage { outbox, frames, traffic, condition, note } = &mut self.stages[at];
-        (
-            Output {
-                stage: at,
-                outbox,
-                frames,
-                traffic,
-                condition: *condition,
-                common: &mut self.common,
-            },
-            note,
-        )
+        let Stage { outbox, frames, traffic, condition } = &mut self.stages[at];
+        Output { outbox, frames, traffic, condition: *condition, common: &mut self.common }
     }
 
     #[inline(never)]
@@ -124,23 +105,19 @@ impl<N: Default> Staging<N> {
         self.positions[outbox.slot()] = at as u32;
         if at < MAX_BATCH_BYTES / BYTES_PER_RECEIVER {
             self.common.room += BYTES_PER_RECEIVER as isize;
+            self.allowance += BYTES_PER_RECEIVER as isize;
         }
         let (frames, condition) = (Frames::pooled(), outbox.condition());
-        let (traffic, note) = Default::default();
-        self.stages.push(Stage { outbox: outbox.clone(), frames, traffic, condition, note });
+        let traffic = Traffic::default();
+        self.stages.push(Stage { outbox: outbox.clone(), frames, traffic, condition });
         at
-    }
-
-    pub(crate) fn notes(&mut self) -> impl Iterator<Item = &mut N> {
-        self.stages.iter_mut().map(|stage| &mut stage.note)
     }
 
     /// Hands every stage to its outbox and adds those to `unflushed`.
     ///
     /// `last` goes last, so that a PONG in it cannot overtake the publishes it vouches for.
     pub(crate) fn commit(&mut self, last: Option<&Arc<Outbox>>, unflushed: &mut Unflushed) {
-        let is_last =
-            |stage: &mut Stage<N>| last.is_some_and(|last| Arc::ptr_eq(&stage.outbox, last));
+        let is_last = |stage: &mut Stage| last.is_some_and(|last| Arc::ptr_eq(&stage.outbox, last));
         let last = self.stages.iter_mut().position(is_last).map(|at| self.stages.remove(at));
         for Stage { outbox, frames, traffic, .. } in self.stages.drain(..).chain(last) {
             if frames.len() == 0 {
@@ -158,81 +135,10 @@ impl<N: Default> Staging<N> {
     pub(crate) fn end(&mut self) {
         (self.common.input, self.common.latest) = Default::default();
     }
-
-    /// Starts noting where frames are staged, for [`Staging::replay`].
-    pub(crate) fn record(&mut self) {
-        self.common.recorded.clear();
-        (self.common.is_recording, self.common.simple_below) = (!self.common.is_tracing, [0; 2]);
-    }
-
-    #[inline]
-    pub(crate) fn discard_recording(&mut self) {
-        self.common.is_recording = false;
-        self.common.simple_below =
-            if self.common.is_tracing { [0; 2] } else { [SHARE_FROM, SHARE_BACKLOGGED_FROM] };
-    }
-
-    /// Stages the recorded frames, which end in `first`, again for each of `repeats` that fits
-    /// the batch. Returns what that used of them, and tells each stage's note how many.
-    pub(crate) fn replay(
-        &mut self,
-        first: Tail<'_>,
-        repeats: &mut Repeats<'_>,
-        count: impl Fn(&mut N, u64),
-    ) -> Traffic {
-        let (was_recording, mut traffic) = (self.common.is_recording, Traffic::default());
-        self.discard_recording();
-        let (Self { stages, common, .. }, mut heads_len) = (self, 0);
-        // With one frame for each receiver, serving them one after another keeps each one's order.
-        let is_repeatable = |Recorded { stage, frame }: &Recorded| {
-            let (copied, is_clear) =
-                (stages[*stage].frames.copied(), stages[*stage].condition == Condition::Clear);
-            repeats.limit_size(
-                if is_clear || common.recorded.len() == 1 {
-                    SHARE_FROM
-                } else {
-                    SHARE_BACKLOGGED_FROM
-                } - 1,
-            );
-            heads_len += frame.len().saturating_sub(first.bytes.len());
-            frame.end == copied.len() && copied[frame.clone()].ends_with(first.bytes)
-        };
-        if !was_recording || !common.recorded.iter().all(is_repeatable) {
-            return traffic;
-        }
-
-        let mut tails = [&[][..]; REPLAY_CHUNK];
-        loop {
-            let (mut len, mut chunk, mut tails_len) = (0, Traffic::default(), 0);
-            while len < tails.len()
-                && common.room > 0
-                && let Some(tail) = repeats.next()
-            {
-                (tails[len], len, tails_len) = (tail.bytes, len + 1, tails_len + tail.bytes.len());
-                chunk.count(tail.size);
-                common.room -= (heads_len + common.recorded.len() * tail.bytes.len()) as isize;
-            }
-            for Recorded { stage, frame } in &common.recorded {
-                let stage = &mut stages[*stage];
-                stage.frames.repeat(
-                    frame.start..frame.end - first.bytes.len(),
-                    &tails[..len],
-                    tails_len,
-                );
-                stage.traffic += chunk;
-                count(&mut stage.note, chunk.msgs);
-            }
-            traffic += chunk;
-            if len < tails.len() {
-                return traffic;
-            }
-        }
-    }
 }
 
 /// Appends frames to one receiver's stage.
 pub(crate) struct Output<'a> {
-    stage: usize,
     outbox: &'a Arc<Outbox>,
     frames: &'a mut Frames,
     traffic: &'a mut Traffic,
@@ -241,11 +147,6 @@ pub(crate) struct Output<'a> {
 }
 
 impl Output<'_> {
-    #[inline]
-    pub(crate) fn is_closed(&self) -> bool {
-        self.condition == Condition::Closed
-    }
-
     /// Appends a message's frame, and counts `size` bytes of traffic for it.
     #[inline(always)]
     pub(crate) fn message(&mut self, op: impl Encode, size: usize) {
@@ -269,6 +170,7 @@ impl Output<'_> {
         // One message for very many subscriptions can take a batch far past its size.
         let is_overdrawn = self.common.room < 0;
         if is_overdrawn
+            && !self.outbox.is_internal()
             && self.frames.footprint() > 2 * MAX_BATCH_BYTES
             && !self.outbox.could_hold(self.frames.len())
         {
@@ -281,18 +183,14 @@ impl Output<'_> {
             } else {
                 SHARE_BACKLOGGED_FROM
             };
-            if payload.len() < share_from || !self.splice(payload) {
+            if payload.len() < share_from || self.outbox.is_internal() || !self.splice(payload) {
                 self.frames.put(payload);
             }
             self.frames.put(b"\r\n");
         }
         let frame = &self.frames.copied()[start..];
         self.common.room -= frame.len() as isize;
-        if self.common.is_recording {
-            self.common
-                .recorded
-                .push(Recorded { stage: self.stage, frame: start..start + frame.len() });
-        } else if self.common.is_tracing {
+        if self.common.is_tracing && !self.outbox.is_internal() {
             tracing::trace!("->> [{}]", first_line(frame));
         }
     }

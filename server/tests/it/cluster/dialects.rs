@@ -58,15 +58,75 @@ fn headers_are_stripped_for_peers_that_do_not_take_them() {
 }
 
 #[test]
-fn a_passed_on_queue_message_is_marked_for_midge_peers_and_ends_after_four_hops() {
+fn a_job_whose_worker_has_left_goes_back_behind_the_withdrawal() {
+    let node = member(&[], "");
+    let mut worker = Wire::subscribe(&node, "w g 1\r\nUNSUB 1 1\r\nSUB w 2");
+    let (mut origin, mut other) = (peer_of(&node, "A", MIDGE), peer_of(&node, "B", MIDGE));
+    other.exchange("RS+ $G w g 1");
+    let answer =
+        origin.exchange("RMSG $G w ¦ g 1|a|RMSG $G w ¦ g 1|b|RMSG $G w ¦ _sys_:c9,4 g 1|c");
+    assert_eq!(
+        answer,
+        ["RS- $G w g", "RMSG $G w ¦ _sys_:u0 g 1|b", "RMSG $G w ¦ _sys_:u9,4 g 1|c"]
+    );
+    assert_eq!(other.exchange(""), ["RS- $G w g"]);
+    assert_eq!(worker.flush(), ["MSG w 2 1|a", "MSG w 1 1|a", "MSG w 2 1|b"]);
+}
+
+#[test]
+fn a_returned_job_is_chosen_for_again_but_never_by_a_node_that_refused_it() {
     let node = member(&[], "");
     let mut plain = Wire::subscribe(&node, "w 1");
-    let (mut origin, mut next) = (peer_of(&node, "A", MIDGE), peer_of(&node, "B", MIDGE));
+    let (mut first, mut second) = (peer_of(&node, "A", MIDGE), peer_of(&node, "B", MIDGE));
+    first.exchange("RS+ $G w g 1");
+    second.exchange("RS+ $G w g 1|RS+ $G w");
+    assert_eq!(first.exchange("RMSG $G w ¦ _sys_:r0 g 1|a"), [""; 0]);
+    let [again] = &second.exchange("")[..] else { panic!("one frame") };
+    assert!(again.starts_with("RMSG $G w ¦ _sys_:c1,") && again.ends_with(" g 1|a"), "{again}");
+
+    assert_eq!(second.exchange(&again.replace(":c", ":r")), [""; 0]);
+    assert_eq!((first.exchange(""), plain.flush()), (vec![], vec![]));
+}
+
+#[test]
+fn a_job_from_nats_server_is_passed_on_since_it_cannot_go_back() {
+    let node = member(&[], "");
+    let (mut origin, mut next) = (peer_of(&node, "A", NATS), peer_of(&node, "B", MIDGE));
     next.exchange("RS+ $G w g 1|RS+ $G w");
-    origin
-        .exchange("RMSG $G w ¦ g 1|a|RMSG $G w ¦ _sys_ g 1|b|RMSG $G w ¦ _sys_ _sys_ _sys_ g 1|c");
-    assert_eq!(next.exchange(""), ["RMSG $G w ¦ _sys_ g 1|a", "RMSG $G w ¦ _sys_ _sys_ g 1|b"]);
-    assert_eq!(plain.flush(), ["MSG w 1 1|a"]);
+    assert_eq!(origin.exchange("RMSG $G w ¦ g 1|a"), [""; 0]);
+    assert_eq!(next.exchange(""), ["RMSG $G w ¦ _sys_:c0 g 1|a"]);
+}
+
+#[test]
+fn a_leaf_subscriber_that_leaves_cancels_nobody_else() {
+    for (fields, withdrawal) in
+        [(r#""lnoc":true,"lnocu":true"#, "LS- edge $G w"), (r#""lnoc":true"#, "LS-  $G w")]
+    {
+        let node = member(&[], "");
+        let mut client = Wire::subscribe(&node, "up 1");
+        let mut hub = peer_of(&node, "A", &format!("{NATS},{fields}"));
+        hub.exchange(&format!("RS+ $G w|LS+ edge $G w|{withdrawal}|LMSG edge $G up 0 2|hi"));
+        assert_eq!(client.exchange("PUB w 0\r\n\r\n"), ["MSG up 1 2|hi"]);
+        assert_eq!(hub.exchange("RS- $G w"), ["RMSG $G w 0|"]);
+        client.exchange("PUB w 0\r\n\r\n");
+        assert_eq!(hub.exchange(""), [""; 0]);
+    }
+}
+
+#[test]
+fn a_message_from_a_peers_stream_shows_its_stored_subject_and_its_ack_subject() {
+    let node = member(&[], "");
+    let mut client = Wire::subscribe(&node, "inbox 1");
+    let ack = "$JS.ACK.S@1.C.1.7.3.1799075950050398247.0";
+    peer_of(&node, "A", NATS).exchange(&format!("RMSG $G inbox {ack}@mail.a@b 2|hi"));
+    assert_eq!(client.flush(), [format!("MSG mail.a@b 1 {ack} 2|hi")]);
+}
+
+#[test]
+fn a_peer_with_gateways_is_refused() {
+    let node = member(&[], "");
+    let fields = format!(r#"{NATS},"gateway_url":"127.0.0.1:7222""#);
+    assert_eq!(Peer::join(route_port(&node), "A", &fields).until_closed(), [""; 0]);
 }
 
 #[test]
@@ -122,7 +182,7 @@ fn a_list_of_groups_too_long_for_one_line_is_split_between_midge_nodes() {
     Wire::connect(&node).exchange("PUB w 0\r\n\r\n");
     let frames = [
         format!("RMSG $G w ¦ {} 0|", groups[..16].join(" ")),
-        format!("RMSG $G w ¦ _sys_ {} 0|", groups[16..].join(" ")),
+        format!("RMSG $G w ¦ _sys_:c0 {} 0|", groups[16..].join(" ")),
     ];
     assert_eq!(peer.exchange(""), frames);
 }

@@ -11,7 +11,7 @@ pub const GNATSD: &str = r#""proto":1"#;
 pub const NATS: &str = r#""proto":3,"headers":true"#;
 
 /// Its id sorts last, so it leaves the choice of connection to the node.
-pub const MIDGE: &str = r#""proto":2,"headers":true,"midge_version":"0","route_dialects":[1,2]"#;
+pub const MIDGE: &str = r#""proto":3,"headers":true,"midge_version":"0","route_dialects":[1,2]"#;
 
 pub struct Peer {
     stream: BufReader<TcpStream>,

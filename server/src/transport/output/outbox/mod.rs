@@ -64,7 +64,6 @@ impl Outbox {
 
     /// An outbox without a socket, emptied by [`Outbox::poll_take`]. It never drops a frame, and
     /// publishers wait for as long as it holds more than `capacity` bytes, or until it is closed.
-    #[allow(dead_code, reason = "for the broker's mailboxes")]
     pub(crate) fn internal(budget: Arc<Budget>, capacity: usize) -> Arc<Self> {
         Self::with_receiver(budget, Receiver::Internal { capacity })
     }
@@ -270,7 +269,6 @@ impl Outbox {
     }
 
     /// Takes all that is queued in an internal outbox.
-    #[allow(dead_code, reason = "for the broker's mailboxes")]
     pub(crate) fn poll_take(self: &Arc<Self>, cx: &mut Context<'_>) -> Poll<Taken> {
         let mut state = self.state.lock();
         if state.backlog.len() == 0 {
@@ -366,7 +364,6 @@ pub(crate) struct Taken {
 
 impl Taken {
     /// Each run is whole frames, provided that no payload was spliced in.
-    #[allow(dead_code, reason = "for the broker's mailboxes")]
     pub(crate) fn runs(&self) -> impl Iterator<Item = &[u8]> {
         self.frames.slices()
     }

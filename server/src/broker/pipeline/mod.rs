@@ -1,0 +1,19 @@
+//! The one way of every message: from a client, from the node itself, or from a link.
+//!
+//! | Step | File |
+//! |---|---|
+//! | Trusted headers are cleaned, and a trace starts | `ingress`, `request_info`, `tracing` |
+//! | Mapping, permission and reserved subjects | `ingress`, `reserved` |
+//! | Matching and queue choice, in each account that the message reaches | `route` |
+//! | Service imports and their responses | `route` |
+//! | No responders; the trace's report | `ingress`, `tracing` |
+
+mod ingress;
+mod request_info;
+mod reserved;
+mod route;
+mod tracing;
+
+pub(crate) use ingress::{Denied, Outcome};
+pub(super) use ingress::{deliver_as, publish, receive, receive_for_member};
+pub(crate) use request_info::REQUEST_INFO;
