@@ -1,6 +1,6 @@
 //! The cluster's I/O: the listener, name look-ups, dialling, the clock, and a task per connection.
 //!
-//! Nothing is decided here.
+//! Decisions are left to `membership` and `session`.
 
 use std::io;
 use std::net::SocketAddr;
@@ -15,7 +15,7 @@ use tokio::time::{sleep_until, timeout};
 use tokio_util::task::TaskTracker;
 
 use super::membership::{Dial, Event};
-use super::mesh::{Errand, Mesh};
+use super::mesh::{DriverCommand, Mesh};
 use super::session::Session;
 use crate::auth::is_route_authorized;
 use crate::config::Address;
@@ -23,11 +23,11 @@ use crate::transport::{
     self, CloseReason, Connection, Established, HandshakeError, Listener, Offload, Pace, Workers,
 };
 
-/// Long enough for one lost SYN to be sent again.
+/// The timeout of a dial, long enough for one lost SYN to be sent again.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// How long a parting `-ERR` may take to get out.
-const PARTING_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a closing `-ERR` may take to be written.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Driver {
@@ -40,7 +40,11 @@ pub struct Driver {
 
 impl Driver {
     /// Runs until it is dropped.
-    pub async fn run(self, mut listener: Listener, errands: mpsc::UnboundedReceiver<Errand>) {
+    pub async fn run(
+        self,
+        mut listener: Listener,
+        commands: mpsc::UnboundedReceiver<DriverCommand>,
+    ) {
         let accept = async {
             loop {
                 let (socket, address) = listener.accept().await;
@@ -49,18 +53,18 @@ impl Driver {
         };
         tokio::select! {
             () = accept => {}
-            () = self.run_errands(errands) => {}
+            () = self.run_commands(commands) => {}
         }
     }
 
-    async fn run_errands(&self, mut errands: mpsc::UnboundedReceiver<Errand>) {
+    async fn run_commands(&self, mut commands: mpsc::UnboundedReceiver<DriverCommand>) {
         let mut tick_at: Option<Instant> = None;
         loop {
             tokio::select! {
-                errand = errands.recv() => match errand {
-                    Some(Errand::Resolve(endpoint)) => drop(tokio::spawn(self.clone().resolve(endpoint))),
-                    Some(Errand::Dial(dial)) => drop(tokio::spawn(self.clone().dial(dial))),
-                    Some(Errand::TickAt(at)) => tick_at = Some(at),
+                command = commands.recv() => match command {
+                    Some(DriverCommand::Resolve(endpoint)) => drop(tokio::spawn(self.clone().resolve(endpoint))),
+                    Some(DriverCommand::Dial(dial)) => drop(tokio::spawn(self.clone().dial(dial))),
+                    Some(DriverCommand::TickAt(at)) => tick_at = Some(at),
                     None => return,
                 },
                 () = sleep_until(tick_at.unwrap_or_else(Instant::now).into()), if tick_at.is_some() => {
@@ -151,9 +155,8 @@ impl Driver {
         drop(ending);
         session.end(Instant::now(), reason).await;
         let write_deadline = self.mesh.profile().settings.limits.write_deadline;
-        let patience =
-            if reason == CloseReason::Shutdown { write_deadline } else { PARTING_TIMEOUT };
-        connection.close(reason, patience).await;
+        let timeout = if reason == CloseReason::Shutdown { write_deadline } else { CLOSE_TIMEOUT };
+        connection.close(reason, timeout).await;
     }
 
     /// Feeds the session until the connection ends.

@@ -7,7 +7,7 @@ use midge_proto::{Connect, Control, Info, ProtocolError, RouteOp};
 
 use super::hangup::Hangup;
 
-/// What is awaited.
+/// What the peer must send next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Handshake {
     /// The peer dialled, and must start with CONNECT.
@@ -17,7 +17,7 @@ pub enum Handshake {
     Close,
 }
 
-/// What an operation amounts to.
+/// What the caller must do after an operation.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Progress {
     /// Check these credentials before reading on.

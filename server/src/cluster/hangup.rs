@@ -55,7 +55,7 @@ impl Hangup {
     }
 
     /// The `-ERR` to send before closing.
-    pub fn parting_error(&self) -> Option<ProtocolError> {
+    pub fn closing_error(&self) -> Option<ProtocolError> {
         match self {
             Self::Parse(error) => Some((*error).into()),
             Self::Protocol(error) => Some(error.clone()),

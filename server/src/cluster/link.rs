@@ -1,4 +1,4 @@
-//! One connection between two nodes, as everybody but its own session sees it.
+//! One connection between two nodes, in the form that other threads share.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -68,10 +68,10 @@ impl Link {
         self.outbox.send(op);
     }
 
-    /// Ends the link: from now on it takes no messages. The first reason given stands.
+    /// Ends the link: from now on it takes no messages. Only the first reason is kept.
     pub fn hang_up(&self, why: Hangup) -> &Hangup {
         self.hangup.get_or_init(|| {
-            if let Some(error) = why.parting_error() {
+            if let Some(error) = why.closing_error() {
                 self.send(&error);
             }
             self.outbox.close(why.close_reason());

@@ -9,9 +9,9 @@ const SILENT_AFTER: u32 = 3;
 /// What to do when a ping is due.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Health {
-    /// Ping it.
+    /// Ping the peer.
     Responsive,
-    /// Ping it, and stop relying on it.
+    /// Ping the peer, and give it no queue work that others can do.
     Silent,
     /// Hang up.
     Dead,
@@ -23,7 +23,7 @@ pub struct Liveness {
 }
 
 impl Liveness {
-    /// Any input will do: a PONG may be queued behind much else.
+    /// Records input from the peer. Any bytes count, since a PONG may be queued behind messages.
     pub fn heard(&mut self) {
         self.unanswered = 0;
     }

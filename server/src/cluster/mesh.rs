@@ -1,7 +1,7 @@
 //! The state that all route sessions share, and the place where membership's decisions take effect.
 //!
 //! Whatever needs only a link's outbox is done on the spot. Whatever needs the network or a timer
-//! becomes an [`Errand`], for the driver or a simulation to run.
+//! becomes a [`DriverCommand`], for the driver or a simulation to run.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -27,7 +27,7 @@ use crate::transport::{CloseReason, Outbox};
 
 /// Work that needs I/O.
 #[derive(Debug)]
-pub enum Errand {
+pub enum DriverCommand {
     /// Answer with [`Event::Resolved`].
     Resolve(Address),
     /// Run a session on the connection, and answer with [`Event::DialEnded`].
@@ -38,7 +38,7 @@ pub enum Errand {
 
 /// What the cluster means for this node's clients.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Outlook {
+pub struct ClusterView {
     /// The cluster's name.
     pub name: String,
     /// Where the other nodes take clients.
@@ -51,12 +51,12 @@ pub struct Mesh {
     pub broker: Arc<Broker>,
     pub complaints: Throttle,
     pub failed_handshakes: FailureLog,
-    pub outlook: watch::Sender<Outlook>,
+    pub view: watch::Sender<ClusterView>,
     pub peers: watch::Sender<Vec<ServerId>>,
     /// Read freely; replaced only under the lock of `state`.
     profile: ArcSwap<Profile>,
     state: Mutex<State>,
-    errands: mpsc::UnboundedSender<Errand>,
+    commands: mpsc::UnboundedSender<DriverCommand>,
 }
 
 struct State {
@@ -76,9 +76,9 @@ impl Mesh {
         broker: Arc<Broker>,
         settings: Settings,
         seed: u64,
-    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Errand>) {
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<DriverCommand>) {
         let name = ClusterName::from_wire(settings.cluster.name.as_deref(), false)
-            .unwrap_or_else(|| ClusterName::made_up(settings.server_id()));
+            .unwrap_or_else(|| ClusterName::generated(settings.server_id()));
         let state = State {
             membership: Membership::new(now, settings.server_id().into(), name.clone(), seed),
             links: BTreeMap::new(),
@@ -87,15 +87,18 @@ impl Mesh {
             past: RouteTotals::default(),
             is_stopped: false,
         };
-        let outlook =
-            Outlook { name: name.text.clone(), peer_urls: ClientUrls::default(), is_ready: false };
-        let (errands, inbox) = mpsc::unbounded_channel();
+        let view = ClusterView {
+            name: name.text.clone(),
+            peer_urls: ClientUrls::default(),
+            is_ready: false,
+        };
+        let (commands, inbox) = mpsc::unbounded_channel();
         let settings = Arc::new(settings);
         let mesh = Arc::new(Self {
             broker,
             complaints: Throttle::default(),
             failed_handshakes: FailureLog::default(),
-            outlook: watch::Sender::new(outlook),
+            view: watch::Sender::new(view),
             peers: watch::Sender::default(),
             profile: ArcSwap::from_pointee(Profile {
                 settings: settings.clone(),
@@ -103,7 +106,7 @@ impl Mesh {
                 is_leaving: false,
             }),
             state: Mutex::new(state),
-            errands,
+            commands,
         });
         mesh.configure(now, settings);
         (mesh, inbox)
@@ -183,13 +186,13 @@ impl Mesh {
         let tick_at = state.membership.next_tick();
         if state.tick_at.is_none_or(|armed| tick_at < armed) {
             state.tick_at = Some(tick_at);
-            self.order(Errand::TickAt(tick_at));
+            self.command(DriverCommand::TickAt(tick_at));
         }
         let mut admitted = None;
         for action in actions {
             match action {
-                Action::Resolve(endpoint) => self.order(Errand::Resolve(endpoint)),
-                Action::Dial(dial) => self.order(Errand::Dial(dial)),
+                Action::Resolve(endpoint) => self.command(DriverCommand::Resolve(endpoint)),
+                Action::Dial(dial) => self.command(DriverCommand::Dial(dial)),
                 Action::Admit(link) => admitted = Some(link),
                 Action::Close { link, why } => {
                     _ = state.links.get(&link).map(|link| link.hang_up(why));
@@ -202,10 +205,10 @@ impl Mesh {
                 }
                 Action::Rename(name) => self.rename(&state, name),
                 Action::Advertise(urls) => {
-                    self.outlook.send_modify(|outlook| outlook.peer_urls = urls);
+                    self.view.send_modify(|view| view.peer_urls = urls);
                 }
                 Action::ReleaseClients => {
-                    self.outlook.send_modify(|outlook| outlook.is_ready = true);
+                    self.view.send_modify(|view| view.is_ready = true);
                 }
             }
         }
@@ -228,7 +231,7 @@ impl Mesh {
 
     fn rename(&self, state: &State, name: ClusterName) {
         tracing::info!("Cluster name is {:?}", name.text);
-        self.outlook.send_modify(|outlook| outlook.name.clone_from(&name.text));
+        self.view.send_modify(|view| view.name.clone_from(&name.text));
         self.revise(state, |profile| profile.name = name);
     }
 
@@ -240,8 +243,8 @@ impl Mesh {
         state.links.values().for_each(|link| link.outbox.notify());
     }
 
-    fn order(&self, errand: Errand) {
+    fn command(&self, command: DriverCommand) {
         // Nobody listens once the node has stopped.
-        _ = self.errands.send(errand);
+        _ = self.commands.send(command);
     }
 }

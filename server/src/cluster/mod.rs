@@ -7,8 +7,8 @@
 //! | `session`, `mesh` | Apply those to one connection, and to all of them |
 //! | `driver` | Owns the sockets and the clock |
 //!
-//! The others reach a socket only through a link's outbox, which never blocks. So the simulation
-//! runs them as they are.
+//! All parts but `driver` reach a socket only through a link's outbox, which never blocks. So the
+//! simulation runs them unchanged.
 
 mod dialect;
 mod driver;
@@ -34,8 +34,8 @@ use tokio::task::AbortHandle;
 use tokio_util::task::TaskTracker;
 
 use self::driver::Driver;
+pub(crate) use self::mesh::ClusterView;
 use self::mesh::Mesh;
-pub(crate) use self::mesh::Outlook;
 pub(crate) use self::peer::{ClientUrls, DialectKind, ServerId};
 pub(crate) use self::profile::Settings;
 pub(crate) use self::view::{RouteTotals, RouteView};
@@ -62,7 +62,7 @@ impl Cluster {
     ) -> Self {
         let address = Address::new(&settings.cluster.listen.host, listener.address().port());
         tracing::info!("Listening for route connections on {address}");
-        let (mesh, errands) = Mesh::new(Instant::now(), broker, settings, rand::random());
+        let (mesh, commands) = Mesh::new(Instant::now(), broker, settings, rand::random());
         let sessions = TaskTracker::new();
         let driver = Driver {
             mesh: mesh.clone(),
@@ -70,18 +70,18 @@ impl Cluster {
             offload,
             sessions: sessions.clone(),
         };
-        let driver = control.spawn(driver.run(listener, errands)).abort_handle();
+        let driver = control.spawn(driver.run(listener, commands)).abort_handle();
         Self { mesh, driver, sessions }
     }
 
-    /// Follows what clients need to know of the cluster.
-    pub fn outlook(&self) -> watch::Receiver<Outlook> {
-        self.mesh.outlook.subscribe()
+    /// Watches what clients need to know of the cluster.
+    pub fn view(&self) -> watch::Receiver<ClusterView> {
+        self.mesh.view.subscribe()
     }
 
     /// Where this node's clients could connect instead.
-    pub fn client_urls(&self, outlook: &Outlook) -> ClientUrls {
-        self.mesh.profile().client_urls(&outlook.peer_urls)
+    pub fn client_urls(&self, view: &ClusterView) -> ClientUrls {
+        self.mesh.profile().client_urls(&view.peer_urls)
     }
 
     /// Applies new routes, credentials, certificates, permissions and advertised addresses.
@@ -102,7 +102,7 @@ impl Cluster {
         self.sessions.wait().await;
     }
 
-    /// Follows which nodes this one has a route to.
+    /// Watches which nodes this one has a route to.
     pub fn peers(&self) -> watch::Receiver<Vec<ServerId>> {
         self.mesh.peers.subscribe()
     }

@@ -19,7 +19,7 @@ pub const TRACING_PROTO: i32 = 3;
 /// A node's identity, which is new at every start.
 pub type ServerId = Arc<str>;
 
-/// A language for interest and messages. The values are those of INFO's `route_dialects`.
+/// A route protocol. The values are those of INFO's `route_dialects`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DialectKind {
     /// `SUB`, `UNSUB` and `MSG`, as gnatsd 1.x speaks them.
@@ -47,9 +47,9 @@ impl fmt::Display for DialectKind {
 
 /// The dialects that a node speaks, best first.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Repertoire(Vec<DialectKind>);
+pub struct DialectSet(Vec<DialectKind>);
 
-impl Repertoire {
+impl DialectSet {
     pub fn of(info: &Info) -> Self {
         let all = [DialectKind::Nats, DialectKind::Gnatsd];
         Self(all.into_iter().filter(|dialect| dialect.is_spoken_by(info)).collect())
@@ -71,7 +71,7 @@ pub fn advertised_in(info: &Info) -> Option<Address> {
     Some(Address::new(host, url.port()?))
 }
 
-/// The form that the `ip` field takes.
+/// Formats an address for the `ip` field of an INFO.
 pub fn route_url(address: &Address) -> String {
     format!("nats-route://{address}/")
 }
@@ -89,19 +89,19 @@ pub struct ClientUrls {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Peer {
     pub id: ServerId,
-    /// Its configured name, else its id.
+    /// The peer's configured name, or else its id.
     pub name: String,
-    pub repertoire: Repertoire,
+    pub dialects: DialectSet,
     /// midge nodes agree on which of two connections to keep.
     pub is_midge: bool,
-    /// Whether it reads the notes that midge nodes put into a message's list of groups.
+    /// Whether the peer reads the marks that midge nodes put into a message's list of groups.
     pub reads_marks: bool,
     pub takes_headers: bool,
     pub supports_tracing: bool,
-    /// Whether it names the leaf cluster when it withdraws a leaf's interest.
+    /// Whether the peer names the leaf cluster when it withdraws a leaf's interest.
     pub withdraws_by_origin: bool,
     pub wants_login: bool,
-    /// Where others can dial it.
+    /// Where others can dial the peer.
     pub endpoint: Address,
     pub urls: ClientUrls,
     /// The JSON of the INFO that tells other nodes of it.
@@ -114,7 +114,7 @@ impl Peer {
         let endpoint =
             advertised_in(info).unwrap_or_else(|| SocketAddr::new(source, info.port).into());
         let name = if info.server_name.is_empty() { &info.server_id } else { &info.server_name };
-        // nats-server checks the cluster name in gossip too, and hangs up on the messenger.
+        // nats-server checks the cluster name in gossip too, and hangs up on the sender.
         let mut introduction = Info {
             ip: Some(route_url(&endpoint)),
             nonce: None,
@@ -130,7 +130,7 @@ impl Peer {
         Self {
             id: info.server_id.as_str().into(),
             name: name.clone(),
-            repertoire: Repertoire::of(info),
+            dialects: DialectSet::of(info),
             is_midge: info.midge_version.is_some(),
             reads_marks: info.midge_version.is_some() && info.proto >= TRACING_PROTO,
             takes_headers: info.headers,

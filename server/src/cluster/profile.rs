@@ -5,7 +5,7 @@ use std::sync::Arc;
 use midge_proto::{Connect, Info, SubjectRules};
 
 use super::membership::{ClusterName, Dial, Source};
-use super::peer::{ClientUrls, DialectKind, Repertoire, TRACING_PROTO, route_url};
+use super::peer::{ClientUrls, DialectKind, DialectSet, TRACING_PROTO, route_url};
 use crate::auth::is_hashed;
 use crate::config::{self, Address, Credentials, Options, Rule, Rules};
 use crate::transport::{OutputLimits, RouteTls, TlsError};
@@ -69,15 +69,15 @@ impl Settings {
         &self.info.server_id
     }
 
-    pub(super) fn repertoire(&self) -> Repertoire {
-        Repertoire::of(&self.info)
+    pub(super) fn dialects(&self) -> DialectSet {
+        DialectSet::of(&self.info)
     }
 
     pub(super) fn endpoints(&self) -> Vec<Address> {
         self.cluster.routes.iter().map(|route| route.address.clone()).collect()
     }
 
-    /// gnatsd has no cluster names.
+    /// Whether cluster names are sent and checked. gnatsd has none.
     pub(super) fn uses_names(&self) -> bool {
         self.cluster.dialect != config::Dialect::Gnatsd
     }
@@ -106,7 +106,7 @@ impl Settings {
         }
     }
 
-    /// A hash cannot be presented, but a configured route has the password that it stands for.
+    /// A bcrypt hash cannot be presented, so the password in a configured route's URL is used.
     fn own_credentials(&self) -> Option<&Credentials> {
         let own = self.cluster.credentials.as_ref()?;
         let mut in_urls = self.cluster.routes.iter().filter_map(|route| route.credentials.as_ref());

@@ -48,10 +48,10 @@ impl Peering {
 
     /// Passes every change in the cluster on to the clients.
     pub async fn follow(self: Arc<Self>) {
-        let mut outlook = self.cluster.outlook();
+        let mut view = self.cluster.view();
         loop {
             self.tell_clients();
-            if outlook.changed().await.is_err() {
+            if view.changed().await.is_err() {
                 return;
             }
         }
@@ -77,15 +77,15 @@ impl Peering {
 
     fn tell_clients(&self) {
         let is_lame_duck = self.is_lame_duck.lock();
-        let outlook = self.cluster.outlook().borrow().clone();
-        let urls = self.cluster.client_urls(&outlook);
+        let view = self.cluster.view().borrow().clone();
+        let urls = self.cluster.client_urls(&view);
         self.hub.update_presence(|presence| {
-            presence.cluster = Some(outlook.name.clone());
+            presence.cluster = Some(view.name.clone());
             presence.connect_urls.clone_from(&urls.tcp);
             presence.ws_connect_urls.clone_from(&urls.websocket);
             presence.is_lame_duck = *is_lame_duck;
         });
-        if outlook.is_ready {
+        if view.is_ready {
             self.hub.opened.cancel();
         }
     }

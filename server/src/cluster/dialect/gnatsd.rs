@@ -22,7 +22,7 @@ use crate::two_generation_map::TwoGenerationMap;
 const PLAIN_PREFIX: &[u8] = b"RSID:";
 const QUEUE_PREFIX: &[u8] = b"QRSID:";
 
-/// A departed member's group is remembered for between one and two of these.
+/// A departed member's group is remembered for one to two times this long.
 const GENERATION: Duration = Duration::from_secs(30);
 
 /// A generation also ends at this size, so that churn cannot use up memory.

@@ -1,4 +1,4 @@
-//! The two languages in which nodes exchange interest and messages.
+//! The two protocols in which nodes exchange interest and messages.
 //!
 //! A dialect only translates. What to announce, which queue member to choose and whom to deliver
 //! to are the broker's decisions, and the same in both.
@@ -55,7 +55,7 @@ impl Translator {
         }
     }
 
-    /// Called now and then, to let go of what is only kept for a while.
+    /// Drops expired state. It is called at every ping interval.
     pub fn age(&self, now: std::time::Instant) {
         match self {
             Self::Nats(_) => {}

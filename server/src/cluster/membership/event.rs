@@ -35,7 +35,7 @@ pub enum Event {
     /// The peer has sent all the interest that it had when the link was admitted.
     Synced(LinkId),
     /// The peer on `link` told us of another node.
-    Gossip { link: LinkId, rumour: Rumour },
+    Gossip { link: LinkId, peer: GossipedPeer },
     /// The peer entered lame duck mode.
     Leaving(LinkId),
     /// The peer fell silent, or was heard again.
@@ -67,13 +67,13 @@ pub enum Action {
 
 /// A node that somebody else has a route to.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Rumour {
+pub struct GossipedPeer {
     pub id: ServerId,
     pub endpoint: Address,
     pub wants_login: bool,
 }
 
-impl Rumour {
+impl GossipedPeer {
     /// Reads a forwarded INFO.
     pub fn from_info(info: &Info) -> Self {
         let listener = || Address { host: info.host.clone(), port: info.port };

@@ -4,7 +4,7 @@
 //! same seed and events it does the same, so tests can replay any ordering. Interest and messages
 //! never pass through here.
 
-mod book;
+mod address_book;
 mod event;
 mod name;
 #[cfg(test)]
@@ -18,8 +18,8 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::IteratorRandom;
 
-use self::book::AddressBook;
-pub use self::event::{Action, Dial, Event, LinkId, Rumour, Source};
+use self::address_book::AddressBook;
+pub use self::event::{Action, Dial, Event, GossipedPeer, LinkId, Source};
 pub use self::name::ClusterName;
 use super::hangup::Hangup;
 use super::peer::{ClientUrls, Peer, ServerId};
@@ -30,26 +30,26 @@ const STARTUP_HOLD: Duration = Duration::from_secs(1);
 
 /// How often one peer, picked at random, is introduced to the others again. This closes any hole
 /// in the mesh, however old, between two nodes that share a neighbour.
-const REMINDER_INTERVAL: Duration = Duration::from_secs(5);
+const REGOSSIP_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Members dial a newcomer. It gives them this long before it dials them.
-const NEWCOMER_PATIENCE: Duration = Duration::from_millis(250);
+/// Members dial a newcomer, so the newcomer waits this long before it dials them itself.
+const NEWCOMER_DIAL_DELAY: Duration = Duration::from_millis(250);
 
 /// A route that ends sooner counts as a failed attempt, and the back-off keeps growing.
-const LASTING: Duration = Duration::from_secs(2);
+const MIN_STABLE_ROUTE: Duration = Duration::from_secs(2);
 
 /// One node's view of the cluster.
 pub struct Membership {
     id: ServerId,
     name: ClusterName,
-    book: AddressBook,
+    addresses: AddressBook,
     /// The admitted links: at most one per peer.
     routes: BTreeMap<LinkId, LinkRecord>,
-    /// Links to peers that do the choosing and have not chosen yet.
+    /// Links whose peer chooses which connection to keep, and has not chosen yet.
     offers: BTreeMap<LinkId, LinkRecord>,
     advertised: ClientUrls,
     hold_clients_until: Option<Instant>,
-    remind_at: Instant,
+    regossip_at: Instant,
     rng: SmallRng,
     /// The result of the step under way.
     actions: Vec<Action>,
@@ -71,12 +71,12 @@ impl Membership {
         Self {
             id,
             name,
-            book: AddressBook::new(SmallRng::from_rng(&mut rng)),
+            addresses: AddressBook::new(SmallRng::from_rng(&mut rng)),
             routes: BTreeMap::new(),
             offers: BTreeMap::new(),
             advertised: ClientUrls::default(),
             hold_clients_until: Some(now + STARTUP_HOLD),
-            remind_at: now + REMINDER_INTERVAL,
+            regossip_at: now + REGOSSIP_INTERVAL,
             rng,
             actions: Vec::new(),
         }
@@ -90,10 +90,10 @@ impl Membership {
             Event::Tick => {}
             Event::Resolved { endpoint, addresses } => {
                 let is_present = presence(&self.id, &self.routes);
-                self.book.resolved(now, &endpoint, addresses, is_present, &mut self.actions);
+                self.addresses.resolved(now, &endpoint, addresses, is_present, &mut self.actions);
             }
             Event::DialEnded { address, was_refused } => {
-                self.book.dial_ended(now, address, was_refused);
+                self.addresses.dial_ended(now, address, was_refused);
             }
             Event::Named { link, name } => self.compare_names(now, link, name),
             Event::Greeted { link, peer, dial } => self.greeted(now, link, peer, dial),
@@ -103,7 +103,7 @@ impl Membership {
                 }
             }
             Event::Synced(link) => self.synced(link),
-            Event::Gossip { link, rumour } => self.hear(now, link, rumour),
+            Event::Gossip { link, peer } => self.handle_gossip(now, link, peer),
             Event::Leaving(link) => {
                 self.update(link, |route| route.is_leaving = true);
                 self.advertise();
@@ -114,32 +114,34 @@ impl Membership {
             }
             Event::Closed(link) => self.remove(now, link),
         }
-        self.book.poll(now, presence(&self.id, &self.routes), &mut self.actions);
-        self.remind(now);
+        self.addresses.poll(now, presence(&self.id, &self.routes), &mut self.actions);
+        self.regossip(now);
         self.release_clients(now);
         std::mem::take(&mut self.actions)
     }
 
     /// When to send [`Event::Tick`], unless a step before then changes the answer.
     pub fn next_tick(&self) -> Instant {
-        let deadlines = [self.book.next_round(), self.hold_clients_until];
-        deadlines.into_iter().flatten().fold(self.remind_at, Instant::min)
+        let deadlines = [self.addresses.next_round(), self.hold_clients_until];
+        deadlines.into_iter().flatten().fold(self.regossip_at, Instant::min)
     }
 
     /// Whether one of the configured routes leads to `peer`, whoever dialled.
     pub fn is_configured(&self, peer: &ServerId) -> bool {
-        self.book.is_configured(peer)
+        self.addresses.is_configured(peer)
     }
 
     fn configure(&mut self, now: Instant, endpoints: &[Address]) {
-        self.book.configure(now, endpoints);
-        let is_disowned =
-            |link: &LinkRecord| link.dial.as_ref().is_some_and(|d| self.book.has_disowned(d));
-        let links = self.routes.iter().chain(&self.offers).filter(|(_, link)| is_disowned(link));
-        let disowned: Vec<_> = links.map(|(&id, link)| (id, link.peer.id.clone())).collect();
-        for (link, peer) in disowned {
+        self.addresses.configure(now, endpoints);
+        let is_unconfigured = |link: &LinkRecord| {
+            link.dial.as_ref().is_some_and(|d| self.addresses.was_unconfigured(d))
+        };
+        let links =
+            self.routes.iter().chain(&self.offers).filter(|(_, link)| is_unconfigured(link));
+        let unconfigured: Vec<_> = links.map(|(&id, link)| (id, link.peer.id.clone())).collect();
+        for (link, peer) in unconfigured {
             self.close(now, link, Hangup::Unconfigured);
-            self.book.forget(&peer);
+            self.addresses.forget(&peer);
         }
     }
 
@@ -171,12 +173,12 @@ impl Membership {
     /// and the other sends nothing until it sees which connection is used.
     fn greeted(&mut self, now: Instant, id: LinkId, peer: Arc<Peer>, dial: Option<Dial>) {
         if let Some(dial) = &dial {
-            self.book.answered(dial, &peer.id);
+            self.addresses.answered(dial, &peer.id);
         }
         let link = LinkRecord::new(now, peer, dial);
         if link.peer.id == self.id {
             self.close(now, id, Hangup::Myself);
-        } else if link.dial.as_ref().is_some_and(|dial| self.book.has_disowned(dial)) {
+        } else if link.dial.as_ref().is_some_and(|dial| self.addresses.was_unconfigured(dial)) {
             self.close(now, id, Hangup::Unconfigured);
         } else if link.peer.is_midge && link.peer.id < self.id {
             self.offers.insert(id, link);
@@ -193,10 +195,10 @@ impl Membership {
             self.close(now, stale, Hangup::Replaced);
         }
         self.actions.push(Action::Admit(id));
-        if !link.is_on_probation() {
+        if !link.awaits_our_login() {
             self.actions.extend(introductions(&self.routes, &peer));
         }
-        // A newcomer that knows whom to expect can hold its clients until all have called.
+        // A newcomer that knows whom to expect can hold its clients until all have connected.
         if peer.is_midge && link.dial.is_none() && self.hold_clients_until.is_none() {
             let members = compatible(&self.routes, &peer).filter(|(_, member)| member.is_staying());
             self.actions.extend(
@@ -205,13 +207,13 @@ impl Membership {
             );
         }
         self.routes.insert(id, link);
-        self.book.arrived(&peer.id);
+        self.addresses.arrived(&peer.id);
         self.close_superseded(now);
         self.advertise();
     }
 
     fn synced(&mut self, link: LinkId) {
-        let overdue = self.routes.get(&link).filter(|route| route.is_on_probation());
+        let overdue = self.routes.get(&link).filter(|route| route.awaits_our_login());
         let overdue = overdue.map(|route| route.peer.clone());
         self.update(link, |route| route.is_synced = true);
         if let Some(peer) = overdue {
@@ -220,13 +222,13 @@ impl Membership {
         }
     }
 
-    fn hear(&mut self, now: Instant, link: LinkId, rumour: Rumour) {
-        let Some(messenger) = self.routes.get(&link) else { return };
-        if rumour.id != self.id {
-            let is_welcome_list = messenger.peer.is_midge && !messenger.is_synced;
-            let due = if is_welcome_list { now + NEWCOMER_PATIENCE } else { now };
-            let is_connected = self.route_to(&rumour.id).is_some();
-            self.book.discover(now, if is_connected { now } else { due }, rumour);
+    fn handle_gossip(&mut self, now: Instant, link: LinkId, peer: GossipedPeer) {
+        let Some(sender) = self.routes.get(&link) else { return };
+        if peer.id != self.id {
+            let is_welcome_list = sender.peer.is_midge && !sender.is_synced;
+            let due = if is_welcome_list { now + NEWCOMER_DIAL_DELAY } else { now };
+            let is_connected = self.route_to(&peer.id).is_some();
+            self.addresses.discover(now, if is_connected { now } else { due }, peer);
         }
     }
 
@@ -247,21 +249,21 @@ impl Membership {
         self.remove(now, link);
     }
 
-    /// A replaced link may report its end late. It is unknown by then, and harms no successor.
+    /// A replaced link may report its end late. The link is unknown by then, so its successor is unharmed.
     fn remove(&mut self, now: Instant, link: LinkId) {
         self.offers.remove(&link);
         let Some(route) = self.routes.remove(&link) else { return };
         if route.is_leaving {
-            self.book.forget(&route.peer.id);
+            self.addresses.forget(&route.peer.id);
         }
-        self.book.lost(now, &route.peer.id, now >= route.since + LASTING);
+        self.addresses.lost(now, &route.peer.id, now >= route.since + MIN_STABLE_ROUTE);
         self.advertise();
     }
 
     fn advertise(&mut self) {
         let mut urls = ClientUrls::default();
         for route in
-            self.routes.values().filter(|route| !route.is_leaving && !route.is_on_probation())
+            self.routes.values().filter(|route| !route.is_leaving && !route.awaits_our_login())
         {
             urls.tcp.extend_from_slice(&route.peer.urls.tcp);
             urls.websocket.extend_from_slice(&route.peer.urls.websocket);
@@ -276,9 +278,9 @@ impl Membership {
         }
     }
 
-    fn remind(&mut self, now: Instant) {
-        if now >= self.remind_at {
-            self.remind_at = now + REMINDER_INTERVAL;
+    fn regossip(&mut self, now: Instant) {
+        if now >= self.regossip_at {
+            self.regossip_at = now + REGOSSIP_INTERVAL;
             let staying = self.routes.values().filter(|route| route.is_staying());
             if let Some(route) = staying.choose(&mut self.rng) {
                 self.actions.extend(introductions(&self.routes, &route.peer));
@@ -288,7 +290,7 @@ impl Membership {
 
     fn release_clients(&mut self, now: Instant) {
         let Some(deadline) = self.hold_clients_until else { return };
-        let knows_all = self.book.has_reached_all(presence(&self.id, &self.routes))
+        let knows_all = self.addresses.has_reached_all(presence(&self.id, &self.routes))
             && self.offers.is_empty()
             && self.routes.values().all(|route| route.is_synced);
         if knows_all || now >= deadline {
@@ -313,13 +315,13 @@ impl LinkRecord {
 
     /// A peer sends its INFO before it checks our password. Until it has shown that it accepts
     /// us, nobody is told of it.
-    fn is_on_probation(&self) -> bool {
+    fn awaits_our_login(&self) -> bool {
         self.dial.is_some() && self.peer.wants_login && !self.is_synced
     }
 
-    /// Whether we can vouch for the peer.
+    /// Whether the peer is healthy enough to be introduced to others.
     fn is_staying(&self) -> bool {
-        !self.is_silent && !self.is_leaving && !self.is_on_probation()
+        !self.is_silent && !self.is_leaving && !self.awaits_our_login()
     }
 }
 
@@ -337,7 +339,7 @@ fn compatible<'a>(
     peer: &Peer,
 ) -> impl Iterator<Item = (&'a LinkId, &'a LinkRecord)> {
     routes.iter().filter(|(_, route)| {
-        route.peer.id != peer.id && route.peer.repertoire.shared_with(&peer.repertoire).is_some()
+        route.peer.id != peer.id && route.peer.dialects.shared_with(&peer.dialects).is_some()
     })
 }
 

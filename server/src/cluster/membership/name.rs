@@ -6,21 +6,21 @@ use midge_proto::ProtocolError;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClusterName {
     pub text: String,
-    /// No operator chose it, so it may yield to another.
+    /// Whether the name was generated rather than configured, and so may be replaced.
     pub is_dynamic: bool,
 }
 
 impl ClusterName {
     /// The name of a node that has none configured.
     ///
-    /// It sorts below every name that nats-server makes up. A nats-server that has to adopt a
-    /// name drops all its other routes, so a joining midge node must be the one to yield.
-    pub fn made_up(server_id: &str) -> Self {
+    /// The name sorts below all that nats-server generates, so in an unnamed mixed cluster midge
+    /// takes nats-server's name. The reverse would make nats-server drop its routes.
+    pub fn generated(server_id: &str) -> Self {
         let unique: String = server_id.chars().rev().take(17).collect();
         Self { text: format!("0000-{unique}"), is_dynamic: true }
     }
 
-    /// What a peer said, if it gave a name at all.
+    /// The name in a peer's CONNECT or INFO, if there is one.
     pub fn from_wire(text: Option<&str>, is_dynamic: bool) -> Option<Self> {
         text.filter(|text| !text.is_empty()).map(|text| Self { text: text.into(), is_dynamic })
     }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use midge_proto::{Info, ProtocolError};
 
-use super::book::{FORGET_REFUSING, FORGET_UNREACHABLE};
+use super::address_book::{FORGET_REFUSING, FORGET_UNREACHABLE};
 use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -80,8 +80,9 @@ impl Node {
     }
 
     fn hear_of(&mut self, link: LinkId, id: &str, port: u16) -> Vec<Action> {
-        let rumour = Rumour { id: id.into(), endpoint: address(port).into(), wants_login: false };
-        self.step(Event::Gossip { link, rumour })
+        let peer =
+            GossipedPeer { id: id.into(), endpoint: address(port).into(), wants_login: false };
+        self.step(Event::Gossip { link, peer })
     }
 
     fn tick(&mut self) -> Vec<Action> {
@@ -172,13 +173,13 @@ fn gossip_leads_to_one_dial_and_none_for_a_known_node() {
 
 #[test]
 fn a_refusing_node_is_forgotten_soon_and_an_unreachable_one_late() {
-    for (was_refused, patience) in [(true, FORGET_REFUSING), (false, FORGET_UNREACHABLE)] {
+    for (was_refused, timeout) in [(true, FORGET_REFUSING), (false, FORGET_UNREACHABLE)] {
         let mut node = Node::new();
         node.greet(1, &nats("A", 1), None);
         node.hear_of(1, "B", 2);
         node.step(Event::DialEnded { address: address(2), was_refused });
-        let last = node.fail_dials(patience * 2, was_refused).pop().unwrap();
-        assert!((patience - 5 * SECOND..patience).contains(&last), "{last:?}");
+        let last = node.fail_dials(timeout * 2, was_refused).pop().unwrap();
+        assert!((timeout - 5 * SECOND..timeout).contains(&last), "{last:?}");
     }
 }
 
@@ -280,7 +281,7 @@ fn peers_are_reminded_of_each_other() {
     let mut node = Node::new();
     node.greet(1, &nats("A", 1), None);
     node.greet(2, &nats("B", 2), None);
-    let actions = node.wait(REMINDER_INTERVAL);
+    let actions = node.wait(REGOSSIP_INTERVAL);
     assert!(matches!(introduced(&actions)[..], [(1, "B")] | [(2, "A")]));
 }
 

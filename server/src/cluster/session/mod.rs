@@ -3,6 +3,7 @@
 //! A session owns no socket and reads no clock: it is given input and the time, and writes to its
 //! link's outbox. This file takes it through the handshake; [`OpenRoute`] does the rest.
 
+mod context;
 mod open;
 
 use std::sync::Arc;
@@ -11,21 +12,21 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use midge_proto::{Connect, Control, Info, Parser, ProtocolError, Route, RouteOp};
 
+use self::context::{Context, Greeting};
 use self::open::OpenRoute;
 use super::handshake::{Handshake, Progress};
 use super::hangup::Hangup;
 use super::link::Link;
-use super::membership::{ClusterName, Event, LinkId};
+use super::membership::{ClusterName, Event};
 use super::mesh::Mesh;
 use super::peer::{DialectKind, Peer};
-use super::profile::Profile;
 use crate::config::Credentials;
 use crate::transport::{CloseReason, Consumed, Unflushed};
 
-/// How long a peer has for its INFO, and a midge peer for its choice.
+/// How long a peer has for its INFO, and a midge peer to choose between two connections.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// No message is in order before the handshake ends; a small one still gets the fitting error.
+/// Messages are not allowed during the handshake. A small one is parsed to get the right error.
 const MAX_EARLY_PAYLOAD: usize = 4096;
 
 pub struct Session {
@@ -37,14 +38,6 @@ pub struct Session {
     is_login_unchecked: bool,
     /// The cluster name in our greeting.
     first_name: ClusterName,
-}
-
-/// What every phase works with.
-struct Context {
-    mesh: Arc<Mesh>,
-    link: Arc<Link>,
-    /// The profile that the peer was last told of.
-    profile: Arc<Profile>,
 }
 
 enum Phase {
@@ -60,14 +53,6 @@ enum Phase {
     Open(Box<OpenRoute>),
 }
 
-/// What a peer's first INFO settles.
-#[derive(Clone)]
-struct Greeting {
-    info: Arc<Info>,
-    peer: Arc<Peer>,
-    dialect: DialectKind,
-}
-
 impl Session {
     /// Greets the peer, without waiting to learn its dialect: both kinds accept this greeting.
     pub fn start(now: Instant, mesh: Arc<Mesh>, link: Arc<Link>) -> Self {
@@ -78,10 +63,10 @@ impl Session {
         link.send(&profile.info());
 
         let did_dial = link.dial.is_some();
-        let patience =
+        let timeout =
             if did_dial { GREETING_TIMEOUT } else { profile.settings.cluster.auth_timeout };
         let phase =
-            Phase::Greeting { handshake: Handshake::new(did_dial), deadline: now + patience };
+            Phase::Greeting { handshake: Handshake::new(did_dial), deadline: now + timeout };
         let mut parser = Parser::default();
         parser.limits.max_payload = MAX_EARLY_PAYLOAD;
         Self {
@@ -110,7 +95,7 @@ impl Session {
         (consumed, unflushed)
     }
 
-    /// Credentials to check before reading on, and those to check them against.
+    /// The peer's CONNECT and the expected credentials, if they must be checked before reading on.
     pub fn unchecked_login(&self) -> Option<(&Connect, Option<&Credentials>)> {
         let login = self.login.as_deref().filter(|_| self.is_login_unchecked)?;
         Some((login, self.context.profile.settings.cluster.credentials.as_ref()))
@@ -128,7 +113,7 @@ impl Session {
         }
     }
 
-    /// Present once this node has hung up. Nothing more of the peer's may be read then.
+    /// Why this node has hung up, if it has. Nothing more of the peer's may be read then.
     pub fn hangup_reason(&self) -> Option<CloseReason> {
         let link = &self.context.link;
         link.is_hung_up().then(|| link.outbox.ending()).flatten().map(|ending| ending.reason)
@@ -192,7 +177,7 @@ impl Session {
                 if !self.open_if_admitted(now, Event::Chosen(self.context.link.id), &greeting) {
                     return Err(Hangup::Duplicate);
                 }
-                // That operation is the open route's first.
+                // The operation is left unread, for the open route to handle.
                 return Ok(Consumed::Part { used: 0 });
             }
             (Phase::Open(_), _) => unreachable!("an open route reads for itself"),
@@ -205,8 +190,8 @@ impl Session {
         let peer = Arc::new(Peer::new(&info, link.address.ip()));
         let dialect = profile
             .settings
-            .repertoire()
-            .shared_with(&peer.repertoire)
+            .dialects()
+            .shared_with(&peer.dialects)
             .ok_or(Hangup::NoCommonDialect)?;
         if dialect == DialectKind::Nats {
             self.context.report_name(now, info.cluster.as_deref(), info.cluster_dynamic);
@@ -272,29 +257,15 @@ impl Session {
         }
     }
 
-    /// Port probes hang up before they greet, and peers that drop a duplicate just after.
+    /// Whether the end needs no warning, as with a port probe or a peer that drops a duplicate.
     fn is_quiet_end(&self, why: &Hangup) -> bool {
         let is_unanswered_dial =
             self.context.link.dial.is_some() && matches!(self.phase, Phase::Greeting { .. });
         match why {
             Hangup::Transport(reason) => *reason == CloseReason::Shutdown || !is_unanswered_dial,
-            // nats-server turns away a made-up name once, and that is how we learn its own.
+            // nats-server refuses our generated name once, which is how we learn its name.
             Hangup::PeerError(_) => self.first_name != self.context.mesh.profile().name,
             _ => false,
-        }
-    }
-}
-
-impl Context {
-    fn report(&self, now: Instant, event: Event) -> Option<LinkId> {
-        self.mesh.report(now, event)
-    }
-
-    fn report_name(&self, now: Instant, name: Option<&str>, is_dynamic: bool) {
-        if let Some(name) = ClusterName::from_wire(name, is_dynamic)
-            && self.profile.settings.uses_names()
-        {
-            self.report(now, Event::Named { link: self.link.id, name });
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A route at work: interest and messages in, and the snapshot and pings out.
+//! An established route. It reads interest and messages, and sends the interest snapshot and pings.
 //!
 //! Outgoing messages and changes of interest do not come through here. The broker writes them to
 //! the outbox itself, on the thread of the client that caused them.
@@ -10,23 +10,23 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use midge_proto::{Control, Info, ParseError, Parser, ProtocolError, RouteOp, Side, SubjectRules};
 
-use super::{Context, Greeting};
+use super::context::{Context, Greeting};
 use crate::broker::{self, Batch, SnapshotCursor};
 use crate::cluster::dialect::Translator;
 use crate::cluster::hangup::Hangup;
 use crate::cluster::link::Admission;
 use crate::cluster::link::Link;
 use crate::cluster::liveness::{Health, Liveness};
-use crate::cluster::membership::{Event, Rumour};
+use crate::cluster::membership::{Event, GossipedPeer};
 use crate::cluster::peer::{DialectKind, Peer};
 use crate::transport::{Condition, Consumed, Traffic, Unflushed, first_line};
 
 /// How soon a snapshot that has filled the socket looks for room again.
 const SNAPSHOT_PAUSE: Duration = Duration::from_millis(1);
 
-/// Publishers may keep the socket full for ever. After this long a step joins their backlog,
-/// and they are paced for it.
-const SNAPSHOT_PATIENCE: Duration = Duration::from_millis(20);
+/// Publishers may keep the socket full for ever. After this long the snapshot's next step is queued
+/// anyway, and the publishers are paced.
+const SNAPSHOT_MAX_WAIT: Duration = Duration::from_millis(20);
 
 pub struct OpenRoute {
     peer: Arc<Peer>,
@@ -60,7 +60,7 @@ struct Reading {
 enum Stop<'a> {
     OutOfInput,
     Full,
-    /// These involve membership, whose lock is never taken under an account's.
+    /// A control operation. It may need membership's lock, which is never taken under an account's.
     Control(Control<'a>),
 }
 
@@ -127,8 +127,10 @@ impl OpenRoute {
                 return Ok(Consumed::All { used, next_frame_len: parser.frame_len() });
             }
             Stop::Full => {}
-            Stop::Control(Control::Pong) => self.ponged(now, context),
-            Stop::Control(Control::Info(json)) => self.informed(now, context, &Info::parse(json)?),
+            Stop::Control(Control::Pong) => self.handle_pong(now, context),
+            Stop::Control(Control::Info(json)) => {
+                self.handle_info(now, context, &Info::parse(json)?);
+            }
             Stop::Control(Control::Err(text)) => return Err(Hangup::from_peer_error(text)),
             Stop::Control(_) => {}
         }
@@ -206,7 +208,7 @@ impl OpenRoute {
     }
 
     pub(super) fn wake(&mut self, now: Instant, context: &Context) {
-        let is_overdue = || now >= self.last_snapshot_step + SNAPSHOT_PATIENCE;
+        let is_overdue = || now >= self.last_snapshot_step + SNAPSHOT_MAX_WAIT;
         if self.can_send_snapshot() || is_overdue() && self.route.outbox.has_room() {
             self.continue_snapshot(now, context);
         }
@@ -262,7 +264,7 @@ impl OpenRoute {
         self.route.ping();
     }
 
-    fn ponged(&mut self, now: Instant, context: &Context) {
+    fn handle_pong(&mut self, now: Instant, context: &Context) {
         self.route.barrier.note_pong();
         if let Some(pinged_at) = self.pinged_at.take() {
             context.link.timing.lock().rtt = Some(now.saturating_duration_since(pinged_at));
@@ -281,11 +283,11 @@ impl OpenRoute {
     }
 
     /// A later INFO is gossip if it is about another node, and otherwise an update.
-    fn informed(&mut self, now: Instant, context: &Context, info: &Info) {
+    fn handle_info(&mut self, now: Instant, context: &Context, info: &Info) {
         let link = context.link.id;
         if *info.server_id != *self.peer.id {
             if !info.server_id.is_empty() {
-                context.report(now, Event::Gossip { link, rumour: Rumour::from_info(info) });
+                context.report(now, Event::Gossip { link, peer: GossipedPeer::from_info(info) });
             }
         } else if info.client_id.is_none() {
             if self.dialect == DialectKind::Nats {

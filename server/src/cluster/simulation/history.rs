@@ -1,4 +1,4 @@
-//! One random history: its cast, its faults, and what must hold once they stop.
+//! One random history: its nodes, its faults, and what must hold once they stop.
 
 use std::collections::BTreeMap;
 use std::hash::Hasher;
@@ -237,8 +237,8 @@ impl History {
         expected.sort();
         require(urls == expected, "there is not one route to each peer")?;
 
-        let (routes, broker, outlook) =
-            (node.mesh.routes(), &node.mesh.broker, node.mesh.outlook.borrow().clone());
+        let (routes, broker, view) =
+            (node.mesh.routes(), &node.mesh.broker, node.mesh.view.borrow().clone());
         let remote: usize = routes.iter().map(|route| route.subscriptions).sum();
         let local: u32 = self.clients.interest_on(host).values().sum();
         require(
@@ -247,17 +247,14 @@ impl History {
         )?;
         require(routes.iter().all(|route| !route.is_silent), "a peer is taken for silent")?;
         require(
-            outlook.is_ready && outlook.peer_urls.tcp == expected,
+            view.is_ready && view.peer_urls.tcp == expected,
             "clients are not told of every peer",
         )?;
 
         let has_name = |host: Host| self.configs[host].dialect == Dialect::Auto;
         let mut named =
             self.world.running().filter(|&(other, _)| has_name(host) && has_name(other));
-        require(
-            named.all(|(_, other)| other.mesh.outlook.borrow().name == outlook.name),
-            "names differ",
-        )
+        require(named.all(|(_, other)| other.mesh.view.borrow().name == view.name), "names differ")
     }
 
     fn check_everyone_hears_everyone(&mut self) {

@@ -1,4 +1,4 @@
-//! The simulation's stand-in for the driver: it runs errands and feeds sessions, in simulated time.
+//! The simulated driver: it runs commands and feeds sessions, in simulated time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hasher};
@@ -17,7 +17,7 @@ use super::network::{Host, Network, ROUTE_PORT, Segment, Socket, Tap, address_of
 use crate::broker::{Broker, Endpoint, MailboxOwner, Principal, ServerIdentity, SubSpec};
 use crate::cluster::link::Link;
 use crate::cluster::membership::{Dial, Event};
-use crate::cluster::mesh::{Errand, Mesh};
+use crate::cluster::mesh::{DriverCommand, Mesh};
 use crate::cluster::peer::ClientUrls;
 use crate::cluster::profile::{Profile, Settings};
 use crate::cluster::session::Session;
@@ -39,7 +39,7 @@ pub struct World {
     pub routes_lost: usize,
     /// A digest of every byte that crossed the network.
     pub traffic: DefaultHasher,
-    agenda: BTreeMap<(Instant, u64), Happening>,
+    agenda: BTreeMap<(Instant, u64), SimEvent>,
     serial: u64,
     written: Tap,
 }
@@ -48,7 +48,7 @@ pub struct Node {
     pub id: String,
     pub mesh: Arc<Mesh>,
     pub ends: BTreeMap<Socket, End>,
-    errands: UnboundedReceiver<Errand>,
+    commands: UnboundedReceiver<DriverCommand>,
     profile: Arc<Profile>,
 }
 
@@ -60,7 +60,7 @@ pub struct End {
     wake_at: Option<Instant>,
 }
 
-enum Happening {
+enum SimEvent {
     /// An answer for the node with this id, which may have gone meanwhile.
     Report(Host, String, Event),
     Connect(Host, String, Dial),
@@ -99,9 +99,9 @@ impl World {
         let settings =
             Settings::new(&Options::default(), cluster, &info, ROUTE_PORT, urls).unwrap();
         let broker = Arc::new(Broker::new(ServerIdentity::default(), Budget::new(usize::MAX)));
-        let (mesh, errands) = Mesh::new(self.now, broker, settings, self.rng.random());
+        let (mesh, commands) = Mesh::new(self.now, broker, settings, self.rng.random());
         self.nodes[host] =
-            Some(Node { id, profile: mesh.profile(), mesh, ends: BTreeMap::new(), errands });
+            Some(Node { id, profile: mesh.profile(), mesh, ends: BTreeMap::new(), commands });
         self.settle(host);
     }
 
@@ -119,7 +119,7 @@ impl World {
 
     pub fn heal(&mut self) {
         for socket in self.network.heal() {
-            self.schedule(self.now, Happening::Arrival(socket));
+            self.schedule(self.now, SimEvent::Arrival(socket));
         }
     }
 
@@ -128,13 +128,13 @@ impl World {
         while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) {
             self.now = next.key().0;
             let host = match next.remove() {
-                Happening::Report(host, id, event) => {
+                SimEvent::Report(host, id, event) => {
                     self.node(host, &id).map(|node| node.mesh.report(self.now, event));
                     host
                 }
-                Happening::Connect(host, id, dial) => self.connect(host, id, dial),
-                Happening::Arrival(socket) => self.arrive(socket),
-                Happening::Wake(socket) => {
+                SimEvent::Connect(host, id, dial) => self.connect(host, id, dial),
+                SimEvent::Arrival(socket) => self.arrive(socket),
+                SimEvent::Wake(socket) => {
                     self.with_end(socket, |now, end| {
                         if end.wake_at.take_if(|at| *at == now).is_some() {
                             end.session.wake(now);
@@ -164,15 +164,17 @@ impl World {
         }
         self.transmit();
         while let Some(node) = &mut self.nodes[host]
-            && let Ok(errand) = node.errands.try_recv()
+            && let Ok(command) = node.commands.try_recv()
         {
             let (id, soon) = (node.id.clone(), self.now + self.network.delay(&mut self.rng));
-            match errand {
-                Errand::TickAt(at) => self.schedule(at, Happening::Report(host, id, Event::Tick)),
-                Errand::Dial(dial) => self.schedule(soon, Happening::Connect(host, id, dial)),
-                Errand::Resolve(endpoint) => {
+            match command {
+                DriverCommand::TickAt(at) => {
+                    self.schedule(at, SimEvent::Report(host, id, Event::Tick));
+                }
+                DriverCommand::Dial(dial) => self.schedule(soon, SimEvent::Connect(host, id, dial)),
+                DriverCommand::Resolve(endpoint) => {
                     let event = Event::Resolved { addresses: self.resolve(&endpoint), endpoint };
-                    self.schedule(soon, Happening::Report(host, id, event));
+                    self.schedule(soon, SimEvent::Report(host, id, event));
                 }
             }
         }
@@ -197,7 +199,7 @@ impl World {
             let at = if was_refused { self.now } else { self.now + CONNECT_TIMEOUT };
             self.schedule(
                 at,
-                Happening::Report(host, id, Event::DialEnded { address, was_refused }),
+                SimEvent::Report(host, id, Event::DialEnded { address, was_refused }),
             );
         }
         host
@@ -238,7 +240,7 @@ impl World {
         let is_new_route = !was_route && end.link.admission.get().is_some();
         let deadline = end.session.deadline().max(self.now);
         if end.wake_at.replace(deadline) != Some(deadline) {
-            self.schedule(deadline, Happening::Wake(socket));
+            self.schedule(deadline, SimEvent::Wake(socket));
         }
         if is_new_route {
             self.nodes[self.network.host_of(socket)]
@@ -275,16 +277,16 @@ impl World {
 
     fn send(&mut self, socket: Socket, segment: Segment) {
         let at = self.network.send(self.now, socket, segment, &mut self.rng);
-        self.schedule(at, Happening::Arrival(socket ^ 1));
+        self.schedule(at, SimEvent::Arrival(socket ^ 1));
     }
 
     fn node(&self, host: Host, id: &str) -> Option<&Node> {
         self.nodes[host].as_ref().filter(|node| node.id == id)
     }
 
-    fn schedule(&mut self, at: Instant, happening: Happening) {
+    fn schedule(&mut self, at: Instant, sim_event: SimEvent) {
         self.serial += 1;
-        self.agenda.insert((at, self.serial), happening);
+        self.agenda.insert((at, self.serial), sim_event);
     }
 }
 

@@ -1,7 +1,7 @@
-//! The address book: where to dial, when to try again, and when to give up.
+//! The address addresses: where to dial, when to try again, and when to give up.
 //!
-//! Each endpoint is worked in rounds: resolve it afresh, then dial every address behind which no
-//! connected node is known to be. Configured endpoints are tried for ever, and discovered ones
+//! Each endpoint is tried in rounds. A round resolves its name, then dials every address that is not
+//! known to lead to a connected node. Configured endpoints are tried for ever, and discovered ones
 //! for as long as their node may be alive.
 
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
-use super::{Action, Dial, Rumour, Source};
+use super::{Action, Dial, GossipedPeer, Source};
 use crate::cluster::peer::ServerId;
 use crate::config::Address;
 
@@ -56,7 +56,7 @@ struct Entry {
 struct Discovery {
     node: ServerId,
     wants_login: bool,
-    /// When the node was last connected or spoken of.
+    /// When the node was last connected or named in gossip.
     alive_at: Instant,
     is_refusing: bool,
 }
@@ -66,14 +66,14 @@ enum Round {
     Due(Instant),
     Resolving,
     /// The discovered node is connected.
-    Needless,
+    Connected,
 }
 
 #[derive(Default)]
 struct AddressRecord {
     /// A dial, or the connection that came of it, is under way.
     is_busy: bool,
-    /// Who answered the latest dial.
+    /// The node that answered the latest dial.
     occupant: Option<ServerId>,
 }
 
@@ -89,20 +89,20 @@ impl AddressBook {
         for endpoint in endpoints {
             let entry = self.entries.entry(endpoint.clone()).or_insert_with(|| Entry::due(now));
             entry.discovery = None;
-            entry.hasten(now);
+            entry.schedule_by(now);
         }
         self.drop_unlisted_addresses();
     }
 
     /// Notes that a node is alive, to be dialled at `due` unless it is connected by then.
-    pub fn discover(&mut self, now: Instant, due: Instant, rumour: Rumour) {
-        let Rumour { id: node, endpoint, wants_login } = rumour;
+    pub fn discover(&mut self, now: Instant, due: Instant, peer: GossipedPeer) {
+        let GossipedPeer { id: node, endpoint, wants_login } = peer;
         let discovery = Some(Discovery { node, wants_login, alive_at: now, is_refusing: false });
         if let Some(entry) = self.entries.get_mut(&endpoint) {
             if entry.discovery.is_some() {
                 entry.discovery = discovery;
             }
-            entry.hasten(due);
+            entry.schedule_by(due);
         } else if self.entries.len() < MAX_ENTRIES {
             self.entries.insert(endpoint, Entry { discovery, ..Entry::due(due) });
         }
@@ -116,7 +116,7 @@ impl AddressBook {
                 return true;
             }
             match &entry.discovery {
-                Some(discovery) if is_present(&discovery.node) => entry.round = Round::Needless,
+                Some(discovery) if is_present(&discovery.node) => entry.round = Round::Connected,
                 Some(discovery) if discovery.has_expired(now) => return false,
                 _ => {
                     entry.round = Round::Resolving;
@@ -182,7 +182,7 @@ impl AddressBook {
         self.drop_unlisted_addresses();
     }
 
-    /// Schedules a redial of `node`. Only a route that lasted earns a quick one.
+    /// Schedules a redial of `node`. The back-off is reset only if the route was stable.
     pub fn lost(&mut self, now: Instant, node: &ServerId, has_lasted: bool) {
         for entry in self.entries.values_mut() {
             if entry.leads_to(node, &self.addresses) {
@@ -204,7 +204,7 @@ impl AddressBook {
     }
 
     /// Whether `dial` was made for a configured route that a reload has since removed.
-    pub fn has_disowned(&self, dial: &Dial) -> bool {
+    pub fn was_unconfigured(&self, dial: &Dial) -> bool {
         dial.source == Source::Configured
             && !self.configured().any(|(endpoint, entry)| {
                 *endpoint == dial.endpoint || entry.addresses.contains(&dial.address)
@@ -220,15 +220,15 @@ impl AddressBook {
     pub fn has_reached_all(&self, is_present: impl IsPresent) -> bool {
         let is_settled =
             |state: &AddressRecord| state.occupant.as_ref().map_or(!state.is_busy, &is_present);
-        self.entries.values().all(|entry| entry.was_resolved || entry.round == Round::Needless)
+        self.entries.values().all(|entry| entry.was_resolved || entry.round == Round::Connected)
             && self.addresses.values().all(is_settled)
     }
 
-    /// Spares a first try to the entries for `node`, which has connected by itself.
+    /// Marks the entries for `node` as connected, so that they are not dialled.
     pub fn arrived(&mut self, node: &ServerId) {
         for entry in self.entries.values_mut() {
             if entry.discovery.as_ref().is_some_and(|discovery| discovery.node == *node) {
-                entry.round = Round::Needless;
+                entry.round = Round::Connected;
             }
         }
     }
@@ -264,7 +264,7 @@ impl Entry {
     fn due_at(&self) -> Option<Instant> {
         match self.round {
             Round::Due(at) => Some(at),
-            Round::Resolving | Round::Needless => None,
+            Round::Resolving | Round::Connected => None,
         }
     }
 
@@ -275,10 +275,10 @@ impl Entry {
     }
 
     /// Makes the next round start at `at` or sooner.
-    fn hasten(&mut self, at: Instant) {
+    fn schedule_by(&mut self, at: Instant) {
         self.round = match self.round {
             Round::Due(due) => Round::Due(due.min(at)),
-            Round::Needless => Round::Due(at),
+            Round::Connected => Round::Due(at),
             Round::Resolving => Round::Resolving,
         };
     }
@@ -290,13 +290,13 @@ impl Entry {
             Source::Discovered { .. } => MAX_RETRY_DISCOVERED,
         };
         let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(self.attempts)).min(cap);
-        self.hasten(now + delay.mul_f64(jitter.random_range(0.5..1.0)));
+        self.schedule_by(now + delay.mul_f64(jitter.random_range(0.5..1.0)));
     }
 }
 
 impl Discovery {
     fn has_expired(&self, now: Instant) -> bool {
-        let patience = if self.is_refusing { FORGET_REFUSING } else { FORGET_UNREACHABLE };
-        now >= self.alive_at + patience
+        let timeout = if self.is_refusing { FORGET_REFUSING } else { FORGET_UNREACHABLE };
+        now >= self.alive_at + timeout
     }
 }
