@@ -7,8 +7,8 @@
 use std::fmt;
 
 use aws_lc_sys as sys;
-use rustls::DistinguishedName;
 use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::{CertificateError, DistinguishedName};
 
 use crate::aws_lc::{self, Failure, X509};
 use crate::certificate::{self, MIN_RSA_BITS, describe};
@@ -25,6 +25,9 @@ const OTHER_ISSUER: [i32; 5] = [
     sys::X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN,
     sys::X509_V_ERR_CERT_SIGNATURE_FAILURE,
 ];
+
+/// The variant for which rustls sends the general alert, `bad_certificate`.
+const BAD_CERTIFICATE: CertificateError = CertificateError::BadEncoding;
 
 /// The side of a handshake that a certificate's key usages must allow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -95,18 +98,22 @@ impl TrustStore {
                     found => found,
                 },
                 Err(failure) if OTHER_ISSUER.contains(&failure.code) => None,
-                Err(failure) => Some((failure.culprit, predicate(&failure, purpose))),
+                Err(failure) => Some(Fault::of(&failure, purpose)),
             };
             fault = fault.or(found);
         }
-        Err(refuse(match fault {
-            Some((culprit, fault)) if culprit.der == leaf.der => format!("it {fault}"),
-            Some((culprit, fault)) => format!("the issuer {} {fault}", describe(&culprit.der)),
+        let reason = match &fault {
+            Some(Fault { culprit, text, .. }) if culprit.der == leaf.der => format!("it {text}"),
+            Some(Fault { culprit, text, .. }) => {
+                format!("the issuer {} {text}", describe(&culprit.der))
+            }
             None if leaf.may_have_issued(&leaf) => {
                 "it names itself as its issuer, and is not among the trusted certificates".into()
             }
             None => "no trusted authority has signed it, or an intermediate is missing".into(),
-        }))
+        };
+        Err(refuse(reason)
+            .of_kind(fault.map_or(CertificateError::UnknownIssuer, |fault| fault.kind)))
     }
 }
 
@@ -116,12 +123,12 @@ impl fmt::Debug for TrustStore {
     }
 }
 
-/// The first certificate of a path that AWS-LC has accepted but should not have, and its fault.
-fn further_fault<'a>(path: &[&'a X509]) -> Option<(&'a X509, String)> {
+/// The first certificate of a path that AWS-LC has accepted but should not have.
+fn further_fault<'a>(path: &[&'a X509]) -> Option<Fault<'a>> {
     path.iter().enumerate().find_map(|(index, &link)| {
         // The anchor is trusted for being listed, so the signature on it does not matter.
         let is_anchor = index + 1 == path.len();
-        let fault = if let Some(bits) = certificate::short_rsa_bits(&link.der) {
+        let text = if let Some(bits) = certificate::short_rsa_bits(&link.der) {
             format!("has an RSA key of {bits} bits, and at least {MIN_RSA_BITS} are needed")
         } else if !is_anchor && !certificate::is_strongly_signed(&link.der) {
             "is signed with an obsolete or unknown algorithm, such as SHA-1".to_owned()
@@ -132,25 +139,36 @@ fn further_fault<'a>(path: &[&'a X509]) -> Option<(&'a X509, String)> {
         } else {
             return None;
         };
-        Some((link, fault))
+        Some(Fault { culprit: link, text, kind: BAD_CERTIFICATE })
     })
 }
 
-/// What is wrong with the culprit, as the rest of a sentence about it.
-fn predicate(failure: &Failure<'_>, purpose: Purpose) -> String {
-    match (failure.code, certificate::not_after(&failure.culprit.der), purpose) {
-        (sys::X509_V_ERR_CERT_HAS_EXPIRED, Some(end), _) => format!("expired on {end}"),
-        (sys::X509_V_ERR_CERT_NOT_YET_VALID, ..) => "is not valid yet".into(),
-        (sys::X509_V_ERR_INVALID_CA, ..) => "is not a certificate authority".into(),
-        (sys::X509_V_ERR_INVALID_PURPOSE, _, Purpose::Client) => {
-            "has key usages that exclude TLS clients".into()
-        }
-        (sys::X509_V_ERR_INVALID_PURPOSE, _, Purpose::Server) => {
-            "has key usages that exclude TLS servers".into()
-        }
-        (sys::X509_V_ERR_PERMITTED_VIOLATION | sys::X509_V_ERR_EXCLUDED_VIOLATION, ..) => {
-            "has a name that an authority's name constraints forbid".into()
-        }
-        _ => format!("fails a check: {}", failure.text()),
+/// What is wrong with one certificate of a path.
+struct Fault<'a> {
+    culprit: &'a X509,
+    /// The rest of a sentence about the culprit.
+    text: String,
+    kind: CertificateError,
+}
+
+impl<'a> Fault<'a> {
+    fn of(failure: &Failure<'a>, purpose: Purpose) -> Self {
+        use CertificateError::{Expired, InvalidPurpose, NotValidYet, UnknownIssuer};
+        let side = if purpose == Purpose::Client { "clients" } else { "servers" };
+        let (kind, text) = match (failure.code, certificate::not_after(&failure.culprit.der)) {
+            (sys::X509_V_ERR_CERT_HAS_EXPIRED, Some(end)) => (Expired, format!("expired on {end}")),
+            (sys::X509_V_ERR_CERT_NOT_YET_VALID, _) => (NotValidYet, "is not valid yet".into()),
+            (sys::X509_V_ERR_INVALID_CA, _) => {
+                (UnknownIssuer, "is not a certificate authority".into())
+            }
+            (sys::X509_V_ERR_INVALID_PURPOSE, _) => {
+                (InvalidPurpose, format!("has key usages that exclude TLS {side}"))
+            }
+            (sys::X509_V_ERR_PERMITTED_VIOLATION | sys::X509_V_ERR_EXCLUDED_VIOLATION, _) => {
+                (BAD_CERTIFICATE, "has a name that an authority's name constraints forbid".into())
+            }
+            _ => (BAD_CERTIFICATE, format!("fails a check: {}", failure.text())),
+        };
+        Self { culprit: failure.culprit, text, kind }
     }
 }

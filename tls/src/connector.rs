@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use crate::refusal::Refusal;
 use crate::verifier::Verifier;
 
 /// Starts TLS with servers that a [`Verifier`] accepts.
@@ -53,6 +54,6 @@ impl Connector {
         let verifier = self.verifier.with_aliases(aliases.filter(|alias| *alias != host).collect());
         let mut config = self.config.clone();
         config.dangerous().set_certificate_verifier(Arc::new(verifier));
-        TlsConnector::from(Arc::new(config)).connect(host, stream).await
+        Refusal::capture(TlsConnector::from(Arc::new(config)).connect(host, stream)).await
     }
 }

@@ -6,14 +6,14 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use webpki::RawPublicKeyEntity;
 
 use crate::certificate::{has_name, public_key};
 use crate::chain::{Purpose, TrustStore};
 use crate::refusal::Refusal;
 
-/// Checks the certificates of clients or of servers. Its errors carry a [`Refusal`].
+/// Checks the certificates of clients or of servers. [`Refusal::capture`] tells why one failed.
 #[derive(Debug, Clone)]
 pub struct Verifier {
     trusted: Arc<TrustStore>,
@@ -97,7 +97,8 @@ macro_rules! handshake_signatures {
             if self.$is_proof(message, certificate, proof) {
                 Ok(HandshakeSignatureValid::assertion())
             } else {
-                Err(Refusal::new(certificate, "the handshake is not signed with its key").into())
+                let refusal = Refusal::new(certificate, "the handshake is not signed with its key");
+                Err(refusal.of_kind(CertificateError::BadSignature).raise())
             }
         }
     };
@@ -118,7 +119,9 @@ impl ClientCertVerifier for Verifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.trusted.verify(certificate, intermediates, Purpose::Client, now)?;
+        self.trusted
+            .verify(certificate, intermediates, Purpose::Client, now)
+            .map_err(Refusal::raise)?;
         Ok(ClientCertVerified::assertion())
     }
 
@@ -137,7 +140,9 @@ impl ServerCertVerifier for Verifier {
         if self.accepts_any_server {
             return Ok(ServerCertVerified::assertion());
         }
-        self.trusted.verify(certificate, intermediates, Purpose::Server, now)?;
+        self.trusted
+            .verify(certificate, intermediates, Purpose::Server, now)
+            .map_err(Refusal::raise)?;
         let names: Vec<&ServerName<'_>> = self.aliases.iter().chain([name]).collect();
         if names.iter().any(|name| has_name(certificate, name)) {
             return Ok(ServerCertVerified::assertion());
@@ -145,7 +150,7 @@ impl ServerCertVerifier for Verifier {
         let names: Vec<_> = names.iter().map(|name| format!("{:?}", name.to_str())).collect();
         let reason =
             format!("it is not valid for name {}: see its subjectAltName", names.join(" or "));
-        Err(Refusal::new(certificate, reason).into())
+        Err(Refusal::new(certificate, reason).of_kind(CertificateError::NotValidForName).raise())
     }
 
     handshake_signatures!();

@@ -1,10 +1,9 @@
 //! TLS settings, and the handshake on top of a TCP stream.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use midge_tls::{Connector, Refusal, TrustStore, Verifier, pem};
+use midge_tls::{Connector, TrustStore, Verifier, pem};
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
@@ -73,11 +72,6 @@ pub(super) async fn handshake(
 ) -> Result<Stream, ConnectError> {
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
     let stream = BufReader::with_capacity(READ_BUFFER, stream);
-    match connector.connect(name, &[host.to_owned()], stream).await {
-        Ok(stream) => Ok(Box::new(stream)),
-        Err(error) => {
-            let refusal = Refusal::behind(&error).cloned();
-            Err(ConnectError::Tls(refusal.map_or(error, io::Error::other)))
-        }
-    }
+    let connected = connector.connect(name, &[host.to_owned()], stream).await;
+    Ok(Box::new(connected.map_err(ConnectError::Tls)?))
 }

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::time::{Duration, SystemTime};
 
 use midge_server::config::Options;
-use rcgen::{BasicConstraints, CertificateParams, IsCa, date_time_ymd};
+use rcgen::{BasicConstraints, CertificateParams, DnType, DnValue, IsCa, date_time_ymd};
 use rustls::{ClientConnection, StreamOwned};
 
 use crate::binary::Server;
@@ -70,6 +70,22 @@ fn an_optional_certificate_may_be_absent_but_not_invalid() {
 
     let mapped = authority.block("verify: optional, verify_and_map: true");
     assert!(Options::from_config_text(&mapped).unwrap_err().to_string().contains("contradicts"));
+}
+
+#[test]
+fn subjects_in_older_encodings_are_mapped() {
+    let authority = Authority::new();
+    let users = "authorization { users: [{user: 'CN=Zoë'}, {user: 'CN=Zoe'}] }";
+    let node = node(&(authority.block("verify_and_map: true") + users));
+    let names = [
+        DnValue::BmpString("Zoë".try_into().unwrap()),
+        DnValue::TeletexString("Zoe".try_into().unwrap()),
+    ];
+    for name in names {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, name);
+        assert!(admits(&node, &authority.client().showing(&authority.issue(&params))));
+    }
 }
 
 #[test]
@@ -159,7 +175,8 @@ fn the_log_names_a_refused_certificate_and_stays_quiet_about_probes() {
             drop(dial(address));
             dial(address).write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
             let mut refused = authority.client().showing(&expired).wrap(dial(address));
-            assert!(refused.read_exact(&mut [0]).is_err());
+            let alert = refused.read_exact(&mut [0]).unwrap_err().to_string();
+            assert!(alert.contains("CertificateExpired"), "{alert}");
         }
     }
     let log = eventually("every failure is logged, if only for debugging", || {

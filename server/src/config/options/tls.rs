@@ -13,7 +13,7 @@ use rustls::{CipherSuite, NamedGroup};
 pub struct Tls {
     /// At least one. The first serves unless the name that the peer asks for fits another.
     pub identities: Vec<Identity>,
-    /// The certificates that peers' must chain to, or be; empty means the system's authorities.
+    /// The trusted certificates; empty means the system's authorities.
     pub ca: Vec<CertificateDer<'static>>,
     /// Whether whoever connects must show a certificate. Routes always must.
     pub verify: bool,

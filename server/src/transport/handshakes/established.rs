@@ -55,12 +55,9 @@ pub(crate) enum HandshakeError {
 }
 
 impl HandshakeError {
-    /// Picks a refused certificate out of rustls's errors.
+    /// Picks a refused certificate out of a handshake's errors.
     pub fn from_tls(error: io::Error) -> Self {
-        match midge_tls::Refusal::behind(&error) {
-            Some(refusal) => Self::Certificate(refusal.clone()),
-            None => Self::Tls(error),
-        }
+        error.downcast().map_or_else(Self::Tls, Self::Certificate)
     }
 
     /// Whether the peer just went away, as a load balancer's probe does.

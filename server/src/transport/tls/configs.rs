@@ -107,7 +107,7 @@ impl Identities {
 }
 
 impl ResolvesServerCert for Identities {
-    /// The first that the peer can verify, preferring one with the name that it asked for.
+    /// Picks a certificate that the peer can verify, preferring one for the name that it asked for.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         // With one certificate there is no choice, and no need to parse it.
         let wanted = hello.server_name().filter(|_| self.0.len() > 1);

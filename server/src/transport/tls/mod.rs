@@ -2,7 +2,7 @@
 //!
 //! Handshakes run on [`Offload`]'s threads and are bounded in time; rustls bounds their size.
 //! `midge-tls` decides which certificates are valid.
-//! When in a connection's life the handshake comes is up to `endpoint` and the cluster.
+//! `endpoint` and the cluster decide at which point of a connection the handshake runs.
 
 mod certificate;
 mod configs;
@@ -34,7 +34,7 @@ const WRITE_BUFFER: usize = 128 * 1024;
 /// A connection whose handshake is done.
 pub(crate) type TlsStream = tokio_rustls::TlsStream<BufferedSocket>;
 
-/// What a handshake settled.
+/// The negotiated parameters of a connection, and the peer's certificate.
 #[derive(Debug, Clone)]
 pub(crate) struct TlsDetails {
     /// `1.2` or `1.3`.
@@ -109,7 +109,7 @@ impl Acceptor {
         let (accepting, trusted) =
             (self.acceptor.accept(BufferedSocket::new(socket)), self.trusted.clone());
         let handshake = async move {
-            let stream = accepting.await.map_err(HandshakeError::from_tls)?;
+            let stream = Refusal::capture(accepting).await.map_err(HandshakeError::from_tls)?;
             if let Some(trusted) = trusted {
                 verify_if_resumed(stream.get_ref().1, &trusted)?;
             }
@@ -174,7 +174,8 @@ impl RouteTls {
         mut aliases: Vec<String>,
         offload: &Offload,
     ) -> Result<Established, HandshakeError> {
-        // The first is asked for. A peer with several certificates picks by name, not by address.
+        // The first entry goes out as SNI, by which a peer with several certificates picks one.
+        // So a name comes before the bare address.
         aliases.push(host.to_owned());
         let connector = self.connector.clone();
         // Making the first flight generates keys, so that belongs on the other thread too.
