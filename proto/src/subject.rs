@@ -7,6 +7,8 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
+use crate::escape::Escaped;
+
 /// Why bytes are not a [`Word`], [`Subject`] or [`Filter`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum SubjectError {
@@ -270,38 +272,6 @@ impl<B: AsRef<[u8]>> Filter<B> {
             }
         }
         Some(Filter(common.join(&b'.').into()))
-    }
-}
-
-/// Displays a peer's bytes as the inside of a quoted string.
-///
-/// `"` and `\` take a backslash; control characters and invalid UTF-8 become `\xNN`.
-#[derive(Clone, Copy)]
-pub struct Escaped<'a>(pub &'a [u8]);
-
-/// The same, with the quotes.
-impl fmt::Debug for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{self}\"")
-    }
-}
-
-impl fmt::Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hex = |f: &mut fmt::Formatter<'_>, bytes: &[u8]| {
-            bytes.iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))
-        };
-        for chunk in self.0.utf8_chunks() {
-            for c in chunk.valid().chars() {
-                match c {
-                    '"' | '\\' => write!(f, "\\{c}")?,
-                    c if c.is_control() => hex(f, c.encode_utf8(&mut [0; 4]).as_bytes())?,
-                    c => write!(f, "{c}")?,
-                }
-            }
-            hex(f, chunk.invalid())?;
-        }
-        Ok(())
     }
 }
 

@@ -8,9 +8,8 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use super::escape::escape_controls;
-
 pub(super) type Result<T, E = ConfigError> = std::result::Result<T, E>;
+use midge_proto::Printable;
 
 /// A fault in the flags, the config file or the [`Options`](super::Options). It holds no secret.
 ///
@@ -67,7 +66,7 @@ impl ConfigError {
     }
 
     pub(super) fn advise(mut self, advice: impl Into<String>) -> Self {
-        self.0.advice = Some(escape_controls(&advice.into()));
+        self.0.advice = Some(Printable::line(&advice.into()).to_string());
         self
     }
 
@@ -82,9 +81,10 @@ impl ConfigError {
     fn headline(&self) -> String {
         let Details { place, key, reason, .. } = &*self.0;
         let place = place.as_ref().map(|place| place.name.as_str());
-        escape_controls(
+        Printable::line(
             &[place, *key, Some(reason)].into_iter().flatten().collect::<Vec<_>>().join(": "),
         )
+        .to_string()
     }
 
     /// Several lines for a terminal, which point at the fault in its line.

@@ -4,7 +4,6 @@
 //! `keys` reads it through one table for each kind of block, and `validate` checks the whole.
 
 mod error;
-mod escape;
 mod expiry;
 mod flags;
 mod keys;
@@ -17,7 +16,6 @@ mod validate;
 
 pub use error::ConfigError;
 use error::Result;
-pub(crate) use escape::escape_controls;
 #[doc(hidden)]
 pub use flags::Command;
 #[doc(hidden)]

@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use midge_proto::Printable;
 use tracing::Level;
 
-use crate::config::{LogFormat, Logging, escape_controls};
+use crate::config::{LogFormat, Logging};
 
 pub(super) struct Line {
     pub time: Timestamp,
@@ -67,7 +68,7 @@ impl Line {
             LogFormat::Text => {
                 let time =
                     if settings.time { time("%Y/%m/%d %H:%M:%S%.6f ") } else { String::new() };
-                format!("[{pid}] {time}[{tag}] {}\n", escape_controls(&self.message))
+                format!("[{pid}] {time}[{tag}] {}\n", Printable::line(&self.message))
             }
             LogFormat::Json => {
                 let mut object =
@@ -107,7 +108,7 @@ mod tests {
     fn a_message_cannot_forge_a_line_or_drive_a_terminal() {
         let line =
             format("a\r\n[1] [INF] é\u{1b}[2J", Logging { time: false, ..Logging::default() });
-        assert_eq!(line, "[7] [INF] a\\r\\n[1] [INF] é\\u{1b}[2J\n");
+        assert_eq!(line, "[7] [INF] a\\x0d\\x0a[1] [INF] é\\x1b[2J\n");
     }
 
     #[test]

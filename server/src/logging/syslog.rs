@@ -4,11 +4,11 @@ use std::io::{self, Write};
 use std::os::unix::net::UnixDatagram;
 
 use jiff::tz::TimeZone;
+use midge_proto::Printable;
 use socket2::{SockAddr, Socket, Type};
 use url::Url;
 
 use super::line::Line;
-use crate::config::escape_controls;
 
 const DEFAULT_PORT: u16 = 514;
 const DAEMON_FACILITY: u8 = 3 << 3;
@@ -59,7 +59,7 @@ impl Syslog {
         let priority = DAEMON_FACILITY + line.severity.names().2;
         let time =
             line.time.to_zoned_datetime(TimeZone::system()).strftime("%b %e %H:%M:%S").to_string();
-        let (host, message) = (&self.host, escape_controls(&line.message));
+        let (host, message) = (&self.host, Printable::line(&line.message));
         let text = format!("<{priority}>{time} {host}midge-server[{pid}]: {message}\n");
         self.socket.write_all(text.as_bytes()).or_else(|_| {
             // The daemon may have been restarted.
@@ -94,6 +94,6 @@ mod tests {
         let text = std::str::from_utf8(&datagram[..length]).unwrap();
         let words: Vec<_> = text.split_whitespace().collect();
         assert!(words[0].starts_with("<27>"), "{text}");
-        assert_eq!(words[3..], [&host_name(), "midge-server[7]:", "a\\nb"]);
+        assert_eq!(words[3..], [&host_name(), "midge-server[7]:", "a\\x0ab"]);
     }
 }

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use midge_proto::Printable;
+
 use super::Load;
 use crate::config::ConfigError;
 use crate::config::error::{Excerpt, Place};
-use crate::config::escape::escape_controls;
 
 const ELLIPSIS: &str = "…";
 
@@ -78,7 +79,7 @@ impl Span {
         let (culprit, after) = rest.split_at(self.range.len().min(rest.len()));
 
         let lead = leading_key(before);
-        let printable = |text: &str| escape_controls(&text.replace('\t', " "));
+        let printable = |text: &str| Printable::line(&text.replace('\t', " ")).to_string();
         let mut text = printable(lead);
         if lead.len() < before.len() {
             text.extend([ELLIPSIS, " "]);
