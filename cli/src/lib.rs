@@ -7,6 +7,7 @@ pub mod load;
 mod message;
 mod monitoring;
 mod settings;
+mod subprocess;
 mod terminal;
 mod units;
 

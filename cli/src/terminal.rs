@@ -1,4 +1,4 @@
-//! Text for people: status lines on stderr, colour, and other people's bytes made harmless.
+//! Text for people: status lines on stderr, data on stdout, colour and tables.
 
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
@@ -86,53 +86,9 @@ fn width(text: &str) -> usize {
     Span::raw(text).width()
 }
 
-/// Displays bytes so that they cannot drive a terminal.
-///
-/// Control characters and invalid UTF-8 become `\xNN`. Unlike [`midge_proto::Escaped`] it leaves
-/// quotes and backslashes alone, so that JSON stays readable.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Inert<'a> {
-    bytes: &'a [u8],
-    keeps_layout: bool,
-}
-
-impl<'a> Inert<'a> {
-    /// For text that must stay on one line.
-    pub(crate) fn line(bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        Self { bytes: bytes.as_ref(), keeps_layout: false }
-    }
-
-    /// For a body of text: line feeds and tabs pass.
-    pub(crate) fn block(bytes: &'a [u8]) -> Self {
-        Self { bytes, keeps_layout: true }
-    }
-}
-
-impl fmt::Display for Inert<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_unsafe = |c: char| c.is_control() && !(self.keeps_layout && "\n\t".contains(c));
-        for chunk in self.bytes.utf8_chunks() {
-            let (text, mut start) = (chunk.valid(), 0);
-            for (at, control) in text.match_indices(is_unsafe) {
-                write!(f, "{}{}", &text[start..at], midge_proto::Escaped(control.as_bytes()))?;
-                start = at + control.len();
-            }
-            write!(f, "{}{}", &text[start..], midge_proto::Escaped(chunk.invalid()))?;
-        }
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn control_characters_and_invalid_bytes_are_escaped() {
-        let bytes = b"\x1b[2J\"\xc3\xa9\"\t\n\r\x7f\xc2\x9b\xff";
-        assert_eq!(Inert::line(bytes).to_string(), r#"\x1b[2J"é"\x09\x0a\x0d\x7f\xc2\x9b\xff"#);
-        assert_eq!(Inert::block(b"a\tb\n\rc").to_string(), "a\tb\n\\x0dc");
-    }
 
     #[test]
     fn columns_line_up_by_cells_not_bytes() {

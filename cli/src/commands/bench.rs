@@ -8,6 +8,7 @@ use anyhow::{Context, ensure};
 use futures::FutureExt;
 use hdrhistogram::Histogram;
 use indicatif::{ProgressBar, ProgressStyle};
+use midge_proto::Printable;
 use midge_proto::Subject;
 use serde::Serialize;
 use serde_json::json;
@@ -17,7 +18,7 @@ use crate::interrupt::{Interrupt, Interrupted};
 use crate::load::{
     Calls, Client, Endpoint, Flow, Limit, LoadError, Placement, Report, Run, Session,
 };
-use crate::terminal::{self, Inert, status};
+use crate::terminal::{self, status};
 use crate::{message, units};
 
 const QUANTILES: [(&str, f64); 5] =
@@ -173,7 +174,9 @@ async fn reachable(
         }
     }
     ensure!(!endpoints.is_empty(), "{}", failures.join("; "));
-    failures.iter().for_each(|failure| status!("Leaving a server out: {}", Inert::line(failure)));
+    failures
+        .iter()
+        .for_each(|failure| status!("Leaving a server out: {}", Printable::line(failure)));
     Ok((endpoints, longest))
 }
 
@@ -187,8 +190,8 @@ async fn round_trip(endpoint: &Endpoint) -> Result<Duration, LoadError> {
     Ok(shortest)
 }
 
-/// Enough in flight to keep a fast network busy. More only makes a nearby server slower, as its
-/// buffers outgrow the cache.
+/// The bytes to keep in flight, which are enough to fill a fast network. More would only slow a
+/// nearby server, as its buffers outgrow the cache.
 fn window(round_trip: Duration, size: usize) -> usize {
     let on_the_wire = (round_trip.as_secs_f64() * 4e9) as usize;
     on_the_wire.max(size.saturating_mul(256)).clamp(256 << 10, 4 << 20)

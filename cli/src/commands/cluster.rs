@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::bail;
+use midge_proto::Printable;
 use serde::Serialize;
 
 use crate::connection::Target;
 use crate::message::to_json_line;
 use crate::monitoring::{self, MonitorArgs, Survey};
-use crate::terminal::{self, Inert, status};
+use crate::terminal::{self, status};
 use crate::units;
 
 #[derive(clap::Args)]
@@ -152,7 +153,7 @@ fn table(nodes: &[Node], without_report: &str) -> String {
         ]
     };
     let heading = ["NODE", "VERSION", "UPTIME", "CONNS", "SUBS", "ROUTES"].map(String::from);
-    let rows = nodes.iter().map(row).map(|row| row.map(|cell| Inert::line(&cell).to_string()));
+    let rows = nodes.iter().map(row).map(|row| row.map(|cell| Printable::line(&cell).to_string()));
     terminal::table(&[heading].into_iter().chain(rows).collect::<Vec<_>>())
 }
 

@@ -14,16 +14,18 @@ use std::process::ExitCode;
 
 use clap::builder::styling::AnsiColor;
 use clap::{CommandFactory, Parser, Subcommand};
+use midge_proto::Printable;
 
 use crate::interrupt::{self, Interrupted};
 use crate::settings::ConnectionArgs;
-use crate::terminal::{self, Inert, Palette, StdoutClosed, status};
+use crate::terminal::{self, Palette, StdoutClosed, status};
 
 /// Publish, subscribe, benchmark and inspect any NATS server
 #[derive(Parser)]
 #[command(
     name = "midge",
     version,
+    propagate_version = true,
     max_term_width = 100,
     after_help = "Examples:
   midge sub 'orders.>'
@@ -75,7 +77,7 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let label = Palette::of(&io::stderr()).paint(AnsiColor::Red.on_default().bold(), "error:");
-    status!("{label} {}", Inert::line(&format!("{error:#}")));
+    status!("{label} {}", Printable::line(&format!("{error:#}")));
     if error.is::<Interrupted>() { interrupt::EXIT_CODE.into() } else { ExitCode::FAILURE }
 }
 

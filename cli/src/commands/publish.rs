@@ -1,13 +1,14 @@
 //! `midge pub`: success means that the server has accepted every message.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use midge_proto::{Message, Subject};
 
-use crate::connection::{Client, ClientError, PublishError, Target};
+use crate::connection::{Client, ClientError, Target};
 use crate::interrupt::{Interrupt, Interrupted};
-use crate::message::{self, BodyArgs, ComposeArgs, Envelope, Input, Template, Variables};
+use crate::message::{self, BodyArgs, ComposeArgs, Envelope, Lines, Template, Variables};
 use crate::terminal::status;
 use crate::units;
 
@@ -25,23 +26,20 @@ pub(super) struct Args {
     subject: String,
     #[command(flatten)]
     body: BodyArgs,
-    /// Send each line of stdin or of the file as a message, as it comes
-    #[arg(short, long, conflicts_with_all = ["body", "count"])]
-    lines: bool,
-    /// The official CLI's way to say --lines
-    #[arg(long, hide = true, value_parser = ["eof", "newline"], conflicts_with = "body")]
-    send_on: Option<String>,
     #[command(flatten)]
     compose: ComposeArgs,
     /// The subject that answers should go to
     #[arg(long, value_name = "SUBJECT")]
     reply: Option<String>,
-    /// Send the message this many times
+    /// Send the message, or each line, this many times
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     count: u64,
     /// Wait this long between messages
     #[arg(long, value_name = "DURATION", value_parser = units::parse_duration)]
     sleep: Option<Duration>,
+    /// Wait up to this much longer, at random
+    #[arg(long, value_name = "DURATION", value_parser = units::parse_duration)]
+    jitter: Option<Duration>,
     /// Do not report what was published
     #[arg(short, long)]
     quiet: bool,
@@ -51,18 +49,19 @@ pub(super) async fn run(args: Args, target: Target) -> anyhow::Result<()> {
     let envelope = Envelope::new(&args.subject, &args.compose)?;
     let reply =
         args.reply.as_ref().map(|reply| message::parse_subject(reply.as_bytes())).transpose()?;
-    let by_line = args.lines || args.send_on.as_deref() == Some("newline");
-    anyhow::ensure!(!by_line || args.count == 1, "--count does not apply to --send-on newline");
+    let lines = args.body.lines()?;
     let mut client = Client::connect(&target).await?;
-    if by_line || args.count > 1 {
+    if lines.is_some() || args.count > 1 {
         client.keep_reconnecting();
     }
 
-    let mut publisher = Publisher { client, envelope, reply, pause: args.sleep, bytes: 0 };
+    let (sleep, jitter) = (args.sleep.unwrap_or_default(), args.jitter.unwrap_or_default());
+    let pause = (!(sleep + jitter).is_zero()).then(|| sleep..=sleep + jitter);
+    let mut publisher = Publisher { client, envelope, reply, pause, bytes: 0 };
     let interrupt = Interrupt::catch()?;
     let sending = async {
-        if by_line {
-            return publisher.send_lines(args.body.open()?).await;
+        if let Some(lines) = lines {
+            return publisher.send_lines(lines, args.count).await;
         }
         let body = args.body.read(&args.compose, &mut publisher.client).await?;
         publisher.send_copies(body, args.count).await
@@ -100,73 +99,48 @@ struct Publisher<'a> {
     client: Client,
     envelope: Envelope,
     reply: Option<Subject<&'a [u8]>>,
-    pause: Option<Duration>,
+    /// The shortest and the longest wait between two messages.
+    pause: Option<RangeInclusive<Duration>>,
     bytes: u64,
 }
 
 impl Publisher<'_> {
     async fn send_copies(&mut self, mut body: Template, count: u64) -> anyhow::Result<()> {
         for number in 1..=count {
-            if let Some(pause) = self.pause {
-                self.rest(pause).await?;
-            } else if self.client.backlog() >= BATCH_SIZE {
-                self.client.flush().await?;
+            if self.must_wait() {
+                self.wait().await?;
             }
             self.send(body.render(Variables::numbered(number)))?;
         }
         Ok(())
     }
 
-    async fn send_lines(&mut self, mut input: Input) -> anyhow::Result<()> {
-        let mut unfinished = Vec::new();
-        while let Some(chunk) = self.client.during(input.next_chunk()).await?? {
-            let mut start = 0;
-            for end in memchr::memchr_iter(b'\n', &chunk) {
-                if let Some(pause) = self.pause {
-                    self.rest(pause).await?;
+    async fn send_lines(&mut self, mut lines: Lines, count: u64) -> anyhow::Result<()> {
+        while lines.read_more(&mut self.client).await? {
+            while let Some((number, line)) = lines.next_line() {
+                for _ in 0..count {
+                    if self.must_wait() {
+                        self.wait().await?;
+                    }
+                    self.send(line).with_context(|| format!("line {number}"))?;
                 }
-                let mut line = &chunk[start..end];
-                if !unfinished.is_empty() {
-                    unfinished.extend_from_slice(line);
-                    line = &unfinished;
-                }
-                let line = line.strip_suffix(b"\r").unwrap_or(line);
-                self.send(line).with_context(|| self.next_line())?;
-                unfinished.clear();
-                start = end + 1;
             }
-            unfinished.extend_from_slice(&chunk[start..]);
-            self.check_unfinished(&unfinished).with_context(|| self.next_line())?;
             self.client.flush().await?;
-        }
-        if !unfinished.is_empty() {
-            if let Some(pause) = self.pause {
-                self.rest(pause).await?;
-            }
-            self.send(&unfinished).with_context(|| self.next_line())?;
         }
         Ok(())
     }
 
-    /// Keeps a line without end from filling memory.
-    fn check_unfinished(&self, line: &[u8]) -> anyhow::Result<()> {
-        let limit = self.client.info().max_payload;
-        ensure!(
-            line.strip_suffix(b"\r").unwrap_or(line).len() <= limit,
-            PublishError::TooLarge { limit }
-        );
-        Ok(())
+    /// Whether a pause or a full batch comes before the next message.
+    #[inline]
+    fn must_wait(&self) -> bool {
+        self.client.backlog() >= BATCH_SIZE || (self.pause.is_some() && self.client.published() > 0)
     }
 
-    fn next_line(&self) -> String {
-        format!("line {}", self.client.published() + 1)
-    }
-
-    /// Sends what is queued and waits, unless the first message is still to come.
-    async fn rest(&mut self, pause: Duration) -> Result<(), ClientError> {
-        if self.client.published() > 0 {
-            self.client.flush().await?;
-            self.client.during(tokio::time::sleep(pause)).await?;
+    /// Sends what is queued, and then pauses if that was asked for.
+    async fn wait(&mut self) -> Result<(), ClientError> {
+        self.client.flush().await?;
+        if let Some(pause) = self.pause.clone() {
+            self.client.during(tokio::time::sleep(rand::random_range(pause))).await?;
         }
         Ok(())
     }

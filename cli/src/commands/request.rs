@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::bail;
-use midge_proto::{Headers, Message};
+use anyhow::{Context, bail};
+use midge_proto::{Headers, Message, Printable};
 use tokio::time::Instant;
 
-use crate::connection::{Requester, Target};
+use crate::connection::{OwnedMessage, Requester, Target};
 use crate::message::{
-    self, BodyArgs, ComposeArgs, Envelope, Format, FormatArgs, Printer, Variables,
+    self, BodyArgs, ComposeArgs, Envelope, Format, FormatArgs, Label, Printer, Translator,
+    Variables,
 };
-use crate::terminal::{Inert, status};
+use crate::terminal::status;
 use crate::units;
 
 #[derive(clap::Args)]
@@ -31,7 +32,10 @@ pub(super) struct Args {
     /// After a reply, wait no longer than this for the next
     #[arg(long, value_name = "DURATION", value_parser = units::parse_duration)]
     reply_timeout: Option<Duration>,
-    /// Send the request this many times
+    /// Take replies until one with an empty body comes
+    #[arg(long)]
+    wait_for_empty: bool,
+    /// Send the request, or each line, this many times
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     count: u64,
     #[command(flatten)]
@@ -39,53 +43,94 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, target: Target) -> anyhow::Result<()> {
-    let mut envelope = Envelope::new(&args.subject, &args.compose)?;
-    let mut printer = Printer::new(&args.format, Format::Raw);
-    let mut requester = Requester::connect(&target).await?;
-    let mut body = args.body.read(&args.compose, &mut requester.client).await?;
-    for number in 1..=args.count {
-        requester.send(envelope.wrap(number, body.render(Variables::numbered(number)))?)?;
-        print_replies(&args, target.timeout(), &mut requester, &mut printer).await?;
+    let (envelope, lines) = (Envelope::new(&args.subject, &args.compose)?, args.body.lines()?);
+    let mut caller = Caller {
+        args: &args,
+        envelope,
+        timeout: target.timeout(),
+        translator: args.format.translator(target.timeout())?,
+        printer: Printer::new(&args.format, Format::Raw),
+        requester: Requester::connect(&target).await?,
+        printed: 0,
+    };
+    let Some(mut lines) = lines else {
+        let mut body = args.body.read(&args.compose, &mut caller.requester.client).await?;
+        for number in 1..=args.count {
+            caller.call(body.render(Variables::numbered(number))).await?;
+        }
+        return Ok(());
+    };
+    while lines.read_more(&mut caller.requester.client).await? {
+        while let Some((number, line)) = lines.next_line() {
+            for _ in 0..args.count {
+                caller.call(line).await.with_context(|| format!("line {number}"))?;
+            }
+        }
     }
     Ok(())
 }
 
-async fn print_replies(
-    args: &Args,
+struct Caller<'a> {
+    args: &'a Args,
+    envelope: Envelope,
     timeout: Duration,
-    requester: &mut Requester,
-    printer: &mut Printer,
-) -> anyhow::Result<()> {
-    let start = Instant::now();
-    let (mut deadline, mut received, mut failure) = (start + timeout, 0, None);
-    while args.replies == 0 || received < args.replies {
-        let Some(reply) = requester.reply(deadline).await? else { break };
-        let reply = reply.borrowed();
-        if !args.format.raw {
-            status!("Received with rtt {}", units::latency(start.elapsed()));
-            if printer.format() == Format::Raw {
-                message::header_lines(&reply).iter().for_each(|line| status!("{line}"));
+    translator: Option<Translator>,
+    printer: Printer,
+    requester: Requester,
+    printed: u64,
+}
+
+impl Caller<'_> {
+    /// Sends one request, and prints its replies.
+    async fn call(&mut self, body: &[u8]) -> anyhow::Result<()> {
+        let (args, timeout) = (self.args, self.timeout);
+        let number = self.requester.client.published() + 1;
+        self.requester.send(self.envelope.wrap(number, body)?)?;
+
+        let wanted = if args.wait_for_empty { 0 } else { args.replies };
+        let start = Instant::now();
+        let (mut end, mut received, mut failure) = (start + timeout, 0, None);
+        let mut deadline = end;
+        while wanted == 0 || received < wanted {
+            let Some(reply) = self.requester.reply(deadline).await? else { break };
+            received += 1;
+            failure = failure.or_else(|| service_error(&reply.borrowed()));
+            if args.wait_for_empty && reply.payload.is_empty() {
+                break;
+            }
+            let arrival = Instant::now();
+            self.print(reply, arrival - start).await?;
+            // The time that printing and translating take is not the service's.
+            end += arrival.elapsed();
+            deadline = args.reply_timeout.map_or(end, |gap| end.min(Instant::now() + gap));
+        }
+        if received == 0 {
+            bail!("timeout: no reply on {:?} within {timeout:?}", args.subject);
+        } else if received < wanted {
+            bail!("timeout: only {received} of {wanted} replies came");
+        } else if let Some(failure) = failure {
+            bail!("the service failed: {failure}");
+        }
+        Ok(())
+    }
+
+    async fn print(&mut self, mut reply: OwnedMessage, round_trip: Duration) -> anyhow::Result<()> {
+        if !self.args.format.raw {
+            status!("Received with rtt {}", units::latency(round_trip));
+            if self.printer.format() == Format::Raw {
+                message::header_lines(&reply.borrowed()).iter().for_each(|line| status!("{line}"));
             }
         }
-        printer.print(reply)?;
-        printer.flush()?;
-        received += 1;
-        failure = failure.or_else(|| service_error(&reply));
-        if let Some(gap) = args.reply_timeout {
-            deadline = (start + timeout).min(Instant::now() + gap);
+        if let Some(translator) = &self.translator {
+            translator.apply(&mut reply).await?;
         }
+        self.printed += 1;
+        self.printer.print(Label::Message(self.printed), reply.borrowed())?;
+        self.printer.flush()
     }
-    if received == 0 {
-        bail!("timeout: no reply on {:?} within {timeout:?}", args.subject);
-    } else if received < args.replies {
-        bail!("timeout: only {received} of {} replies came", args.replies);
-    } else if let Some(failure) = failure {
-        bail!("the service failed: {failure}");
-    }
-    Ok(())
 }
 
 fn service_error(reply: &Message<'_>) -> Option<String> {
     let reason = Headers::parse(reply.headers?).ok()?.get(message::SERVICE_ERROR)?;
-    Some(Inert::line(reason).to_string())
+    Some(Printable::line(reason).to_string())
 }

@@ -15,13 +15,14 @@ use midge_proto::{Filter, Info, Message, Word};
 use rand::seq::SliceRandom;
 use tokio::time::{Instant, Sleep};
 
-use super::session::Session;
+use super::session::{Delivery, Session};
 use super::wire::Incoming;
 use super::{ClientError, Link, PublishError, ServerUrl, Stream, Target, Unreachable};
 use crate::terminal::status;
 
-/// A short `--timeout` is meant for answers. It must not make a lasting connection flap.
-const LEAST_LASTING_PATIENCE: Duration = Duration::from_secs(5);
+/// The shortest silence limit of a client that reconnects. A short `--timeout` is meant for
+/// answers, and must not make a long-lived connection flap.
+const MIN_SILENCE_LIMIT: Duration = Duration::from_secs(5);
 
 enum State {
     Connected(Stream),
@@ -38,10 +39,11 @@ pub(crate) struct Client {
     is_draining: bool,
     /// After a reconnection, the count of `PONG`s at which the subscriptions are back.
     resumed_at: Option<u64>,
-    /// This much silence earns the server a `PING`; as much after a `PING` loses the connection.
-    patience: Duration,
+    /// After this much silence the client sends a `PING`, and after as much again it gives up.
+    silence_limit: Duration,
     silence: Pin<Box<Sleep>>,
-    /// Applied at the next exchange, so that time spent blocked on stdout is not held against it.
+    /// Whether the next exchange restarts the silence timer. Doing it only then keeps time spent
+    /// blocked on stdout from counting as the server's silence.
     restarts_silence: bool,
 }
 
@@ -58,7 +60,7 @@ impl Client {
             reconnects: false,
             is_draining: false,
             resumed_at: None,
-            patience: target.timeout(),
+            silence_limit: target.timeout(),
             silence: Box::pin(tokio::time::sleep(target.timeout())),
             restarts_silence: true,
         })
@@ -66,7 +68,7 @@ impl Client {
 
     pub(crate) fn keep_reconnecting(&mut self) {
         self.reconnects = true;
-        self.patience = self.patience.max(LEAST_LASTING_PATIENCE);
+        self.silence_limit = self.silence_limit.max(MIN_SILENCE_LIMIT);
     }
 
     pub(crate) fn info(&self) -> &Info {
@@ -93,18 +95,19 @@ impl Client {
         self.session.outgoing.len()
     }
 
-    /// Subscribes, for at most `quota` messages in all. See [`Client::is_confirmed`].
+    /// Subscribes, for at most `quota` messages in all, and returns the sids.
+    /// See [`Client::is_confirmed`].
     pub(crate) fn subscribe(
         &mut self,
         filters: &[Filter],
         queue: Option<&Word>,
         quota: Option<u64>,
-    ) {
+    ) -> Vec<Word> {
         self.session.quota = quota;
-        for filter in filters {
-            self.session.subscribe(filter.clone(), queue.cloned());
-        }
+        let subscribe = |filter: &Filter| self.session.subscribe(filter.clone(), queue.cloned());
+        let sids = filters.iter().map(subscribe).collect();
         self.ping();
+        sids
     }
 
     /// Unsubscribes. Messages already on their way still arrive, until [`Client::is_finished`].
@@ -141,6 +144,12 @@ impl Client {
     /// The next message that has already arrived. Call it until `None` before each exchange.
     #[inline]
     pub(crate) fn next_message(&mut self) -> Result<Option<Message<'_>>, ClientError> {
+        Ok(self.next_delivery()?.map(|(_, message)| message))
+    }
+
+    /// As [`Client::next_message`], with the sid of the message's subscription.
+    #[inline]
+    pub(crate) fn next_delivery(&mut self) -> Result<Option<Delivery<'_>>, ClientError> {
         self.incoming.find_map(|op| self.session.receive(op))
     }
 
@@ -181,9 +190,9 @@ impl Client {
             if self.is_connected() {
                 self.step().await?;
             } else {
-                let patience = self.patience;
-                let step = tokio::time::timeout(patience, self.step());
-                step.await.map_err(|_| ClientError::StillDisconnected(patience))??;
+                let silence_limit = self.silence_limit;
+                let step = tokio::time::timeout(silence_limit, self.step());
+                step.await.map_err(|_| ClientError::StillDisconnected(silence_limit))??;
             }
         }
         Ok(())
@@ -217,7 +226,7 @@ impl Client {
         let written = outgoing.written();
         let drained =
             if outgoing.len() > 0 { outgoing.poll_drain(stream, cx) } else { Poll::Pending };
-        // A full socket that takes more proves that the server lives; an empty one takes anything.
+        // Progress on a write that had to wait proves that the server is reading.
         self.restarts_silence |= outgoing.written() > written;
 
         // Input goes before a failed write, since it may say why the server hung up.
@@ -232,11 +241,11 @@ impl Client {
 
     fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if std::mem::take(&mut self.restarts_silence) {
-            self.silence.as_mut().reset(Instant::now() + self.patience);
+            self.silence.as_mut().reset(Instant::now() + self.silence_limit);
         }
         ready!(self.silence.as_mut().poll(cx));
         if self.session.awaits_pong() {
-            let reason = format!("timed out after {:?} of silence", self.patience);
+            let reason = format!("timed out after {:?} of silence", self.silence_limit);
             return Poll::Ready(Err(io::Error::other(reason)));
         }
         self.ping();
@@ -244,7 +253,7 @@ impl Client {
     }
 
     fn lose_connection(&mut self, error: &io::Error) -> Result<(), ClientError> {
-        let reason = self.session.parting_words.take().unwrap_or_else(|| error.to_string());
+        let reason = self.session.last_error.take().unwrap_or_else(|| error.to_string());
         if !self.reconnects {
             return Err(ClientError::Lost { url: self.url.to_string(), reason });
         }

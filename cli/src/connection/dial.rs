@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use midge_proto::{Connect, Control, Encode, Info, Limits, Parser, Server, ServerOp, Side};
+use midge_proto::{
+    Connect, Control, Encode, Info, Limits, Parser, Printable, Server, ServerOp, Side,
+};
 use midge_tls::Connector;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 
 use super::{ConnectError, Credentials, ServerUrl, TlsOptions, tls, trace, websocket};
-use crate::terminal::Inert;
 
 /// Anything that carries the protocol's bytes.
 pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + Any {}
@@ -250,7 +251,7 @@ impl Answer {
                 Ok(Some(Self::Unauthorized))
             }
             ServerOp::Control(Control::Err(text)) => {
-                Err(ConnectError::Refused(Inert::line(text).to_string()))
+                Err(ConnectError::Refused(Printable::line(text).to_string()))
             }
             ServerOp::Control(Control::Connect(_)) | ServerOp::Msg { .. } => {
                 Err(ConnectError::NotNats)

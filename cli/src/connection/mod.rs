@@ -20,6 +20,7 @@ mod wire;
 
 pub(crate) use client::Client;
 pub use credentials::Credentials;
+pub(crate) use credentials::{decode_text, read_text};
 pub use dial::{ConnectOptions, Dialer, Link, Stream, Transport};
 pub(crate) use error::{ClientError, PublishError};
 pub use error::{ConnectError, Unreachable};

@@ -2,7 +2,6 @@
 
 use anyhow::Context;
 use midge_proto::{Filter, Headers, Info, Message, Subject};
-use rand::distr::{Alphanumeric, SampleString};
 use tokio::time::Instant;
 
 use super::{Client, ClientError, OwnedMessage, PublishError, Target};
@@ -19,8 +18,7 @@ pub(crate) struct Requester {
 impl Requester {
     /// Connects, and waits until the server has accepted the subscription for replies.
     pub(crate) async fn connect(target: &Target) -> anyhow::Result<Self> {
-        let unique = Alphanumeric.sample_string(&mut rand::rng(), 22);
-        let inbox = format!("{}.{unique}", target.inbox_prefix);
+        let inbox = target.new_inbox();
         let filter: Filter = format!("{inbox}.*").parse().context("invalid inbox prefix")?;
         let mut client = Client::connect(target).await?;
         client.subscribe(&[filter], None, None);

@@ -16,7 +16,7 @@ pub enum UrlError {
     #[error(transparent)]
     Syntax(#[from] url::ParseError),
     /// The scheme is not one of NATS's.
-    #[error("the scheme must be nats, tls, ws or wss")]
+    #[error("the scheme must be nats, tcp, tls, ws or wss")]
     Scheme,
     /// A `/`, `?` or `#` comes before the `@`.
     #[error("write /, ? and # in credentials as %2F, %3F and %23")]
@@ -72,7 +72,7 @@ impl FromStr for ServerUrl {
         let text = text.trim();
         let (scheme, rest) = text.split_once("://").unwrap_or(("nats", text));
         let (tls, is_websocket, default_port) = match scheme.to_ascii_lowercase().as_str() {
-            "nats" => (false, false, 4222),
+            "nats" | "tcp" => (false, false, 4222),
             "tls" => (true, false, 4222),
             "ws" => (false, true, 80),
             "wss" => (true, true, 443),
@@ -131,6 +131,7 @@ mod tests {
         for (typed, meant) in [
             ("localhost", "nats://localhost:4222"),
             (" 10.0.0.1:5 ", "nats://10.0.0.1:5"),
+            ("tcp://h", "nats://h:4222"),
             ("TLS://[::1]", "tls://[::1]:4222"),
             ("ws://h/nats", "ws://h:80"),
             ("wss://u:p@h:443", "wss://h:443"),

@@ -1,15 +1,14 @@
-//! What a client knows and owes, apart from any socket: it outlives a lost connection.
+//! A client's subscriptions and unconfirmed messages. They outlive a lost connection.
 
 use std::collections::VecDeque;
 
-use midge_proto::{ClientOp, Control, Filter, Info, Message, ServerOp, Word};
+use midge_proto::{ClientOp, Control, Filter, Info, Message, Printable, ServerOp, Word};
 
 use super::wire::Outgoing;
 use super::{ClientError, PublishError};
-use crate::terminal::Inert;
 
 /// The server hangs up after an `-ERR` that starts like one of these, yet another try may work.
-const PASSING_ERRORS: [&str; 5] = [
+const TRANSIENT_ERRORS: [&str; 5] = [
     "stale connection",
     "slow consumer",
     "authorization violation",
@@ -20,6 +19,9 @@ const PASSING_ERRORS: [&str; 5] = [
 /// An `-ERR` that starts like one of these may have been caused by one message.
 const MESSAGE_ERRORS: [&str; 3] =
     ["permissions violation for publish", "maximum control line", "maximum payload"];
+
+/// The sid of a subscription, and a message that it brought.
+pub(super) type Delivery<'a> = (Word<&'a [u8]>, Message<'a>);
 
 #[derive(Default)]
 pub(super) struct Session {
@@ -37,8 +39,8 @@ pub(super) struct Session {
     /// For each unanswered `PING`, the value of `published` that its `PONG` will confirm.
     pings: VecDeque<u64>,
     pub(super) pongs: u64,
-    /// Why the server is about to hang up.
-    pub(super) parting_words: Option<String>,
+    /// The latest transient `-ERR`, which says why the server is about to hang up.
+    pub(super) last_error: Option<String>,
 }
 
 impl Session {
@@ -58,9 +60,11 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn subscribe(&mut self, filter: Filter, queue: Option<Word>) {
+    pub(super) fn subscribe(&mut self, filter: Filter, queue: Option<Word>) -> Word {
+        let index = self.subscriptions.len();
         self.subscriptions.push((filter, queue));
-        self.send_subscription(self.subscriptions.len() - 1);
+        self.send_subscription(index);
+        sid(index)
     }
 
     fn send_subscription(&mut self, index: usize) {
@@ -98,18 +102,18 @@ impl Session {
     pub(super) fn receive<'a>(
         &mut self,
         op: ServerOp<'a>,
-    ) -> Result<Option<Message<'a>>, ClientError> {
+    ) -> Result<Option<Delivery<'a>>, ClientError> {
         match op {
             ServerOp::Msg { .. } if self.quota == Some(0) => Ok(None),
-            ServerOp::Msg { message, .. } => {
+            ServerOp::Msg { sid, message } => {
                 self.quota = self.quota.map(|quota| quota - 1);
-                Ok(Some(message))
+                Ok(Some((sid, message)))
             }
-            ServerOp::Control(control) => self.obey(control).map(|()| None),
+            ServerOp::Control(control) => self.handle_control(control).map(|()| None),
         }
     }
 
-    fn obey(&mut self, control: Control<'_>) -> Result<(), ClientError> {
+    fn handle_control(&mut self, control: Control<'_>) -> Result<(), ClientError> {
         match control {
             Control::Ping => self.outgoing.push(Control::Pong),
             Control::Pong => {
@@ -122,16 +126,16 @@ impl Session {
                 }
             }
             Control::Err(text) => {
-                let text = Inert::line(text).to_string();
+                let text = Printable::line(text).to_string();
                 let lower_case = text.to_lowercase();
                 let is_among =
                     |errors: &[&str]| errors.iter().any(|start| lower_case.starts_with(start));
                 if is_among(&MESSAGE_ERRORS) {
                     return Err(ClientError::MessageRefused(text));
-                } else if !is_among(&PASSING_ERRORS) {
+                } else if !is_among(&TRANSIENT_ERRORS) {
                     return Err(ClientError::Refused(text));
                 }
-                self.parting_words = Some(text);
+                self.last_error = Some(text);
             }
             Control::Ok | Control::Connect(_) => {}
         }
@@ -177,14 +181,14 @@ mod tests {
             (0..batch).for_each(|_| session.publish(message).unwrap());
             session.ping();
         }
-        session.obey(Control::Pong).unwrap();
+        session.handle_control(Control::Pong).unwrap();
         session.disconnect();
         assert_eq!(session.in_doubt, 7);
 
         // The PONG that ends a reconnection says nothing about what was held back.
         session.publish(message).unwrap();
         session.resume(Info::default());
-        session.obey(Control::Pong).unwrap();
+        session.handle_control(Control::Pong).unwrap();
         session.disconnect();
         assert_eq!(session.in_doubt, 8);
     }

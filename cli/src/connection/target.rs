@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rand::distr::{Alphanumeric, SampleString};
+
 use super::{Dialer, Link, ServerUrl, Unreachable};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -42,6 +44,11 @@ impl Target {
                 outcome => return outcome,
             }
         }
+    }
+
+    /// A subject for replies that nobody else uses.
+    pub(crate) fn new_inbox(&self) -> String {
+        format!("{}.{}", self.inbox_prefix, Alphanumeric.sample_string(&mut rand::rng(), 22))
     }
 
     pub(crate) fn timeout(&self) -> Duration {

@@ -2,11 +2,10 @@
 
 use std::io::Write;
 
-use midge_proto::{Connect, Encode, Secret};
+use midge_proto::{Connect, Encode, Printable, Secret};
 use tokio_util::io::{InspectReader, InspectWriter};
 
 use super::Stream;
-use crate::terminal::Inert;
 
 pub(super) fn received(bytes: &[u8]) {
     print("<<<", bytes);
@@ -32,7 +31,7 @@ fn print(arrow: &str, bytes: &[u8]) {
     let text: String = bytes
         .split_inclusive(|&byte| byte == b'\n')
         .map(|line| {
-            format!("{arrow} {}\n", Inert::line(line.strip_suffix(b"\r\n").unwrap_or(line)))
+            format!("{arrow} {}\n", Printable::line(line.strip_suffix(b"\r\n").unwrap_or(line)))
         })
         .collect();
     let _ = std::io::stderr().write_all(text.as_bytes());

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use futures::stream::{self, FuturesUnordered};
 use futures::{StreamExt, TryStreamExt};
-use midge_proto::{ClientOp, Control, Encode, Info, Subject, Word};
+use midge_proto::{ClientOp, Control, Encode, Info, Printable, Subject, Word};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWriteExt, Interest, ReadBuf};
 use tokio::net::TcpStream;
@@ -21,7 +21,6 @@ use super::scanner::{Event, Scanner};
 use super::waiting::Waiting;
 use super::{Arrival, LoadError, ReadBuffer, Run, SendBuffer, Subscription};
 use crate::connection::{Dialer, Link, ServerUrl, Stream};
-use crate::terminal::Inert;
 
 /// Long enough for a slow server to work through a million subscriptions.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(60);
@@ -269,7 +268,7 @@ impl Client {
                 self.unanswered_pings = self.unanswered_pings.saturating_sub(1);
             }
             Event::Control(Control::Err(text)) => {
-                refusal.get_or_insert_with(|| Inert::line(text).to_string());
+                refusal.get_or_insert_with(|| Printable::line(text).to_string());
             }
             Event::Control(Control::Info(_) | Control::Connect(_) | Control::Ok) => {}
         };

@@ -14,6 +14,9 @@ pub(crate) struct ComposeArgs {
     /// Send placeholders such as {{Count}} as they are
     #[arg(long)]
     no_templates: bool,
+    /// The official command's flag for the default
+    #[arg(long, hide = true, overrides_with = "no_templates")]
+    templates: bool,
 }
 
 impl ComposeArgs {

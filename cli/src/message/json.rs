@@ -12,6 +12,8 @@ use serde::Serialize;
 pub(super) struct Record<'a> {
     subject: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) time: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     reply: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<u16>,
@@ -28,10 +30,6 @@ impl<'a> Record<'a> {
     pub(super) fn new(message: Message<'a>, with_payload: bool) -> Self {
         let text = String::from_utf8_lossy;
         let block = message.headers.and_then(|block| Headers::parse(block).ok());
-        let mut headers = BTreeMap::<_, Vec<_>>::new();
-        for (name, value) in block.iter().flat_map(Headers::iter) {
-            headers.entry(text(name)).or_default().push(text(value));
-        }
         let (data, data_base64) = match with_payload.then(|| str::from_utf8(message.payload)) {
             None => (None, None),
             Some(Ok(text)) => (Some(text), None),
@@ -41,12 +39,24 @@ impl<'a> Record<'a> {
             subject: text(message.subject.into_bytes()),
             reply: message.reply.map(|reply| text(reply.into_bytes())),
             status: block.and_then(|block| block.status()),
-            headers,
+            time: None,
+            headers: header_map(&message),
             size: message.payload.len(),
             data,
             data_base64,
         }
     }
+}
+
+/// The values of each header, by its name.
+pub(crate) fn header_map<'a>(message: &Message<'a>) -> BTreeMap<Cow<'a, str>, Vec<Cow<'a, str>>> {
+    let block = message.headers.and_then(|block| Headers::parse(block).ok());
+    let mut headers = BTreeMap::<_, Vec<_>>::new();
+    for (name, value) in block.iter().flat_map(Headers::iter) {
+        let [name, value] = [name, value].map(String::from_utf8_lossy);
+        headers.entry(name).or_default().push(value);
+    }
+    headers
 }
 
 /// Appends `value` and a line feed.

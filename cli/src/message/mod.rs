@@ -5,15 +5,17 @@ mod input;
 mod json;
 mod printer;
 mod template;
+mod translate;
 
 use anyhow::{Context, bail};
 use midge_proto::{Escaped, Filter, Subject, Word};
 
 pub(crate) use compose::{ComposeArgs, Envelope, HeaderTemplate};
-pub(crate) use input::{BodyArgs, Input};
-pub(crate) use json::to_json_line;
-pub(crate) use printer::{Format, FormatArgs, Printer, header_lines};
+pub(crate) use input::{BodyArgs, Lines};
+pub(crate) use json::{header_map, to_json_line};
+pub(crate) use printer::{Clock, Format, FormatArgs, Label, Printer, header_lines};
 pub(crate) use template::{Template, Variables};
+pub(crate) use translate::Translator;
 
 /// The header in which services report a failure, by the convention of NATS's client libraries.
 pub(crate) const SERVICE_ERROR: &str = "Nats-Service-Error";

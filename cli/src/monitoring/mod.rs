@@ -29,7 +29,7 @@ impl MonitorArgs {
     }
 }
 
-/// One node, open to questions.
+/// One node, and the channel over which its reports are requested.
 pub(crate) struct Node(Channel);
 
 enum Channel {

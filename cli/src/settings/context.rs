@@ -3,34 +3,47 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
+use serde_json::{Map, Value};
 
 use super::{Layer, variable};
+use crate::connection::read_text;
 
 /// Loads the named context, else the selected one, else nothing.
 pub(super) fn load(name: Option<String>) -> anyhow::Result<Layer> {
-    let Some(name) = name.or_else(selected) else { return Ok(Layer::default()) };
-    let path = match name.ends_with(".json") {
+    let Some(name) = name.map_or_else(selected, |name| Ok(Some(name)))? else {
+        return Ok(Layer::default());
+    };
+    let path = match name.to_ascii_lowercase().ends_with(".json") {
         true => PathBuf::from(&name),
         false => directory().join("context").join(format!("{name}.json")),
     };
-    let failure = || format!("cannot load context {name:?} from {}", path.display());
-    let json = std::fs::read(&path).with_context(failure)?;
-    // serde's own message may quote a password.
-    let mut layer: Layer = serde_json::from_slice(&json)
-        .map_err(|error| anyhow!("invalid JSON or wrong type on line {}", error.line()))
-        .with_context(failure)?;
-    let Layer { creds, nkey, ca, cert, key, .. } = &mut layer;
-    for path in [creds, nkey, ca, cert, key].into_iter().flatten() {
-        if let Some(rest) = path.strip_prefix("~/") {
-            *path = home().join(rest).to_string_lossy().into_owned();
-        }
-    }
-    Ok(layer)
+    let json = read_text(&path).with_context(|| format!("cannot load context {name:?}"))?;
+    parse(&json).with_context(|| format!("cannot load context {name:?} from {}", path.display()))
 }
 
-fn selected() -> Option<String> {
-    let name = std::fs::read_to_string(directory().join("context.txt")).ok()?;
-    Some(name.trim().to_owned()).filter(|name| !name.is_empty())
+/// As for the official command, keys may be in any case and `null` means unset.
+/// serde's own messages are replaced, because they may quote a password.
+fn parse(json: &str) -> anyhow::Result<Layer> {
+    let fields: Map<String, Value> = serde_json::from_str(json).map_err(|error| {
+        anyhow!("not a valid JSON object: see line {}, column {}", error.line(), error.column())
+    })?;
+    let fields: Vec<_> = (fields.into_iter().filter(|(_, value)| !value.is_null()))
+        .map(|(key, value)| (key.to_ascii_lowercase(), value))
+        .collect();
+    let read = |fields: &[(String, Value)]| {
+        serde_json::from_value::<Layer>(fields.iter().cloned().collect()).ok()
+    };
+    read(&fields).with_context(|| {
+        let wrong = fields.chunks(1).find(|field| read(field).is_none());
+        format!("{:?} has the wrong type", wrong.map_or("a field", |field| &field[0].0))
+    })
+}
+
+/// A selection that cannot be read is an error, or the command would go to the wrong server.
+fn selected() -> anyhow::Result<Option<String>> {
+    let path = directory().join("context.txt");
+    let name = path.exists().then(|| read_text(&path)).transpose()?;
+    Ok(name.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()))
 }
 
 fn directory() -> PathBuf {

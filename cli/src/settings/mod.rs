@@ -1,8 +1,9 @@
 //! Where to connect and as whom: flags, over `NATS_*` variables, over a saved context.
 
 mod context;
+mod reference;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -34,6 +35,24 @@ pub(crate) struct ConnectionArgs {
     /// Show the raw protocol on stderr
     #[arg(long, global = true)]
     trace: bool,
+    /// Shake hands for TLS after the greeting, whatever the context says
+    #[arg(long, global = true, overrides_with = "tls_first")]
+    no_tlsfirst: bool,
+    #[command(flatten)]
+    _unused: UnusedArgs,
+}
+
+// Flags that the official command takes everywhere, and that have no effect on these commands.
+#[derive(clap::Args)]
+struct UnusedArgs {
+    #[arg(long, global = true, hide = true)]
+    colors: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    js_api_prefix: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    js_event_prefix: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    js_domain: Option<String>,
 }
 
 // The settings of one source. Fields are named as in a context's file, where empty means unset.
@@ -58,6 +77,12 @@ struct Layer {
     /// A file with a user JWT and its seed [env: NATS_CREDS]
     #[arg(long, global = true, value_name = "FILE")]
     creds: Option<String>,
+    /// A user JWT, or a file with one [env: NATS_JWT]
+    #[arg(long = "jwt", global = true, value_name = "JWT")]
+    user_jwt: Option<String>,
+    /// The JWT's seed, or a file with it [env: NATS_SEED]
+    #[arg(long = "seed", global = true, value_name = "SEED")]
+    user_seed: Option<String>,
     /// Authorities to trust in place of the system's [env: NATS_CA]
     #[arg(long = "tlsca", global = true, value_name = "FILE")]
     ca: Option<String>,
@@ -74,10 +99,8 @@ struct Layer {
     #[arg(long, global = true, value_name = "PREFIX")]
     inbox_prefix: Option<String>,
     // Read only to be refused: ignoring them would bypass a proxy or connect as somebody else.
-    #[arg(skip)]
+    #[arg(long, global = true, hide = true)]
     socks_proxy: Option<String>,
-    #[arg(skip)]
-    user_jwt: Option<String>,
     #[arg(skip)]
     nsc: Option<String>,
 }
@@ -96,23 +119,40 @@ impl Layer {
             key: variable("NATS_KEY"),
             socks_proxy: variable("NATS_SOCKS_PROXY"),
             user_jwt: variable("NATS_JWT"),
+            user_seed: variable("NATS_SEED"),
             ..Self::default()
         }
     }
 
-    /// The identity that this source names, if it names one.
-    fn credentials(&self, password: Option<&str>) -> anyhow::Result<Option<Credentials>> {
-        Ok(if let Some(path) = set(&self.creds) {
-            Some(Credentials::from_creds_file(Path::new(path))?)
-        } else if let Some(path) = set(&self.nkey) {
-            Some(Credentials::from_nkey_file(Path::new(path))?)
+    /// The identity that this source names, if any. Its password or seed may be another's.
+    fn credentials(
+        &self,
+        password: Option<&str>,
+        seed: Option<&str>,
+    ) -> anyhow::Result<Option<Credentials>> {
+        Ok(Some(if let Some(creds) = set(&self.creds) {
+            let (text, source) = reference::content(creds)?;
+            Credentials::from_creds(&text, &source)?
+        } else if let Some(jwt) = set(&self.user_jwt) {
+            let (text, source) = jwt_or_seed(jwt)?;
+            let jwt = Credentials::find_jwt(&text, &source)?;
+            match seed.or(set(&self.nkey)).map(jwt_or_seed).transpose()? {
+                Some((text, source)) => Credentials::from_seed(&text, &source, Some(jwt))?,
+                None => Credentials::Jwt(jwt),
+            }
+        } else if let Some(nkey) = set(&self.nkey) {
+            let (text, source) = reference::content(nkey)?;
+            Credentials::from_seed(&text, &source, None)?
         } else if let (Some(user), Some(password)) = (set(&self.user), password) {
-            Some(Credentials::Password { user: user.to_owned(), password: password.into() })
-        } else if set(&self.user_jwt).or(set(&self.nsc)).is_some() {
-            bail!("a bare JWT or an nsc reference is not supported: give --creds");
+            let password = reference::secret(password).context("cannot read the password")?;
+            Credentials::Password { user: user.to_owned(), password: password.into() }
+        } else if set(&self.nsc).is_some() {
+            bail!("an nsc reference is not supported: give --creds");
+        } else if let Some(token) = set(&self.token).or(set(&self.user)) {
+            Credentials::Token(reference::secret(token).context("cannot read the token")?.into())
         } else {
-            set(&self.token).or(set(&self.user)).map(|token| Credentials::Token(token.into()))
-        })
+            return Ok(None);
+        }))
     }
 }
 
@@ -132,25 +172,29 @@ impl Layers {
         for (layer, password) in
             [(flags, password), (environment, password), (context, saved_password)]
         {
-            if let Some(credentials) = layer.credentials(password)? {
+            if let Some(credentials) =
+                layer.credentials(password, self.first(|layer| &layer.user_seed))?
+            {
                 return Ok(Some(credentials));
             }
         }
         if set(&flags.password).is_some() {
             bail!("--password needs --user");
+        } else if set(&flags.user_seed).is_some() {
+            bail!("--seed needs --jwt; for a seed alone, give --nkey");
         }
         Ok(None)
     }
 
-    fn tls(&self) -> anyhow::Result<TlsOptions> {
+    fn tls(&self, may_go_first: bool) -> anyhow::Result<TlsOptions> {
         let identity = match (self.first(|layer| &layer.cert), self.first(|layer| &layer.key)) {
-            (Some(cert), Some(key)) => Some((cert.into(), key.into())),
+            (Some(cert), Some(key)) => Some((reference::path(cert)?, reference::path(key)?)),
             (None, None) => None,
             _ => bail!("--tlscert and --tlskey must be given together"),
         };
-        let handshake_first = self.0.iter().any(|layer| layer.tls_first);
+        let handshake_first = may_go_first && self.0.iter().any(|layer| layer.tls_first);
         Ok(TlsOptions {
-            ca_file: self.first(|layer| &layer.ca).map(Into::into),
+            ca_file: self.first(|layer| &layer.ca).map(reference::path).transpose()?,
             identity,
             handshake_first,
         })
@@ -171,7 +215,7 @@ impl ConnectionArgs {
         let mut options = ConnectOptions {
             name: self.connection_name,
             credentials: layers.credentials()?,
-            tls: layers.tls()?,
+            tls: layers.tls(!self.no_tlsfirst)?,
             trace: self.trace,
             ..ConnectOptions::default()
         };
@@ -181,14 +225,25 @@ impl ConnectionArgs {
             let timeout = units::parse_duration(&text).map_err(anyhow::Error::msg);
             options.timeout = timeout.context("invalid NATS_TIMEOUT")?;
         }
-        let urls = layers.first(|layer| &layer.url).unwrap_or(DEFAULT_SERVER).trim_matches(',');
-        let servers = urls.split(',').map(str::parse).collect::<Result<_, _>>();
+        let urls = layers.first(|layer| &layer.url).unwrap_or(DEFAULT_SERVER);
+        let urls = urls.trim_matches(|c: char| c == ',' || c.is_whitespace()).split(',');
+        let servers = urls.map(str::parse).collect::<Result<_, _>>();
         Ok(Target {
             servers: servers.context("invalid server URL")?,
             dialer: Dialer::new(options),
             inbox_prefix: layers.first(|layer| &layer.inbox_prefix).unwrap_or("_INBOX").to_owned(),
         })
     }
+}
+
+/// As [`reference::content`], but a JWT or a seed may also stand for itself.
+fn jwt_or_seed(value: &str) -> anyhow::Result<(String, PathBuf)> {
+    let is_jwt = value.starts_with("ey") && value.split('.').count() == 3;
+    let is_seed = value.len() > 40 && value.trim().bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if is_jwt || is_seed {
+        return Ok((value.to_owned(), "the given JWT or seed".into()));
+    }
+    reference::content(value)
 }
 
 fn set(value: &Option<String>) -> Option<&str> {

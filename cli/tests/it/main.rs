@@ -7,8 +7,11 @@
 
 mod bench;
 mod connecting;
+mod contexts;
 mod failover;
 mod harness;
+mod hung_commands;
 mod inspecting;
+mod official_flags;
 mod pub_sub;
 mod request_reply;

@@ -1,12 +1,9 @@
-//! Runs `--command` for one request. Nothing of the request ever enters the command line.
+//! The shell command of `--command`. Nothing of a request ever enters the command line.
 
-use std::process::Stdio;
-
-use anyhow::{Context, bail, ensure};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use anyhow::bail;
 use tokio::process::Command;
 
-use crate::connection::{OwnedMessage, PublishError};
+use crate::connection::OwnedMessage;
 
 /// Systems refuse to start a program with a much larger environment.
 const LONGEST_VARIABLE: usize = 64 << 10;
@@ -25,34 +22,13 @@ pub(super) fn check(command: &str) -> anyhow::Result<&str> {
     Ok(command)
 }
 
-/// Returns the output of a command that succeeded, if it has at most `limit` bytes.
-pub(super) async fn run(
-    command: &str,
-    request: &OwnedMessage,
-    limit: usize,
-) -> anyhow::Result<Vec<u8>> {
-    let mut shell = shell(command);
+/// The shell that runs `command`, with the request in its environment.
+pub(super) fn shell(command: &str, request: &OwnedMessage) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", command]);
     set_variable(&mut shell, "NATS_REQUEST_SUBJECT", request.subject.as_bytes());
     set_variable(&mut shell, "NATS_REQUEST_BODY", &request.payload);
-    shell.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-    let mut child = shell.spawn().context("cannot start the command")?;
-    let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-
-    let feed = async move {
-        // A command is free to ignore its input.
-        let _ = stdin.write_all(&request.payload).await;
-        Ok(())
-    };
-    let collect = async {
-        let mut output = Vec::new();
-        stdout.take((limit as u64).saturating_add(1)).read_to_end(&mut output).await?;
-        ensure!(output.len() <= limit, PublishError::TooLarge { limit });
-        Ok(output)
-    };
-    let ((), output) = tokio::try_join!(feed, collect)?;
-    let status = child.wait().await?;
-    ensure!(status.success(), "the command ended with {status}");
-    Ok(output)
+    shell
 }
 
 /// Leaves the variable unset if `value` is not short text, which is all that one can hold.
@@ -61,12 +37,4 @@ fn set_variable(shell: &mut Command, name: &str, value: &[u8]) {
         Ok(text) if text.len() <= LONGEST_VARIABLE && !text.contains('\0') => shell.env(name, text),
         _ => shell.env_remove(name),
     };
-}
-
-fn shell(command: &str) -> Command {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", command]);
-    // Out of reach of the terminal's Ctrl-C, the command can finish while we drain.
-    shell.process_group(0);
-    shell
 }

@@ -38,11 +38,17 @@ pub(super) struct Args {
     #[arg(short = 'n', long, default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]
     conns: u32,
     /// The time between samples
-    #[arg(short = 'd', long, value_name = "DURATION", default_value = "1s", value_parser = units::parse_duration)]
+    #[arg(short = 'd', long, value_name = "DURATION", default_value = "1s", value_parser = parse_interval)]
     interval: Duration,
     /// Print one interval as text and exit, as happens when stdout is no terminal
     #[arg(long)]
     once: bool,
+}
+
+/// The official command takes a bare number of seconds.
+fn parse_interval(text: &str) -> Result<Duration, String> {
+    units::parse_duration(text)
+        .or_else(|error| units::parse_duration(&format!("{text}s")).map_err(|_| error))
 }
 
 pub(super) async fn run(args: Args, target: Target) -> anyhow::Result<()> {

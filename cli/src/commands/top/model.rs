@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 
 use clap::ValueEnum;
+use midge_proto::Printable;
 use tokio::time::Instant;
 
 use crate::monitoring::{Connection, Varz};
-use crate::terminal::Inert;
 use crate::units::{bytes, grouped};
 
-/// More than a terminal has columns.
+/// How many samples the chart keeps, which is more than a terminal has columns.
 const HISTORY: usize = 1024;
 
 /// A long client name must not push the figures off the screen.
@@ -129,7 +129,7 @@ impl Model {
         let [connections, subscriptions, peers, slow] =
             [varz.connections, varz.subscriptions, varz.remotes, varz.slow_consumers].map(grouped);
         [
-            Inert::line(&node).to_string(),
+            Printable::line(&node).to_string(),
             format!(
                 "CPU {:.0}%  Mem {}  Conns {connections}  Subs {subscriptions}  Peers {peers}  \
                  Slow consumers {slow}",
@@ -153,7 +153,7 @@ impl Model {
                 or_dash(old.and_then(|old| self.rate(counter(old), counter(connection))), grouped)
             };
             let Connection { name, ip, port, lang, rtt, uptime, .. } = connection;
-            let inert = |text: &str| Inert::line(text).to_string();
+            let inert = |text: &str| Printable::line(text).to_string();
             [
                 connection.cid.to_string(),
                 inert(name).chars().take(LONGEST_NAME).collect(),

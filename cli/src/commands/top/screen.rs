@@ -2,6 +2,7 @@
 
 use std::io;
 
+use midge_proto::Printable;
 use ratatui::crossterm::event::{self, Event, KeyCode};
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
@@ -11,7 +12,7 @@ use ratatui::{DefaultTerminal, Frame};
 use tokio::sync::mpsc;
 
 use super::model::Model;
-use crate::terminal::{self, Inert, Palette};
+use crate::terminal::{self, Palette};
 
 /// The columns that hold text. Figures are aligned to the right.
 const TEXT_COLUMNS: [&str; 2] = ["NAME", "CLIENT"];
@@ -89,7 +90,7 @@ impl View {
 
         let line = match &model.failure {
             Some(error) => {
-                let text = format!("Retrying: {}", Inert::line(&format!("{error:#}")));
+                let text = format!("Retrying: {}", Printable::line(&format!("{error:#}")));
                 Line::styled(text, self.colour(Color::Red).bold())
             }
             None => Line::from(format!("q quit   s sort: {}   ↑↓ scroll", model.sort.name())).dim(),

@@ -10,7 +10,7 @@ pub use mock::{ClosedPort, Mock};
 pub use process::{Midge, Outcome, midge};
 pub use server::Server;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Polls `attempt` until it succeeds. If that takes too long, its last error fails the test.
 #[track_caller]
