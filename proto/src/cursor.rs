@@ -13,13 +13,13 @@ const MAX_VERB: usize = 7;
 /// Blanks after the verb do not count as arguments, but must not be endless either.
 const MAX_PADDING: usize = 256;
 
-/// Times a byte, it has that byte in each place.
+/// Multiplying a byte by this repeats the byte eight times.
 const ONES: u64 = u64::MAX / 0xFF;
 
 /// Why a side did not produce an operation.
 #[derive(Clone, Copy)]
 pub enum Stop {
-    /// Also said of a line that has no end yet, which only the parser can tell apart.
+    /// The line is wrong, or has no end yet. Only the parser can tell which.
     Malformed,
     UnknownVerb,
     TooLarge,

@@ -46,7 +46,8 @@ pub(crate) fn argument(out: &mut impl Buffer, word: &[u8]) {
     out.put(word);
 }
 
-/// For each number below 1,000: a space, its digits, CRLF and padding. The last byte counts the digits.
+/// The text of each number below 1,000: a space, the digits, CRLF and padding.
+/// The last byte of an entry counts its digits.
 static SMALL_NUMBERS: [[u8; 8]; 1000] = {
     let (mut table, mut value) = ([[b' '; 8]; 1000], 0);
     while value < table.len() {

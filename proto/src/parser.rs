@@ -18,7 +18,7 @@ pub trait Side: Sized {
     /// The message that `op` carries, if any.
     fn message<'a>(op: &Self::Op<'a>) -> Option<Message<'a>>;
 
-    /// Those that take arguments. The verbs of [`Control`] are implied.
+    /// The verbs that take arguments. Those of [`Control`] are implied.
     #[doc(hidden)]
     const VERBS: &[&str];
 
@@ -33,9 +33,9 @@ pub trait Side: Sized {
 /// Size limits, both inclusive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Limits {
-    /// For the arguments of one line, without its verb and end.
+    /// The length of one line's arguments, without its verb and end.
     pub max_control_line: usize,
-    /// For headers plus payload. It is judged from the control line, before they arrive.
+    /// The size of headers plus payload. It is judged from the control line, before they arrive.
     pub max_payload: usize,
 }
 

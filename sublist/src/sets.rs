@@ -19,7 +19,7 @@ use crate::trie::{Leaf, Trie, Walk};
 
 /// Where the head of a filter's chain is kept.
 #[derive(Clone, Copy)]
-enum Home {
+enum HeadRef {
     Literal(Hash),
     Wildcard(Leaf),
 }
@@ -28,7 +28,7 @@ pub(crate) struct Entry<T> {
     pub filter: Filter<Text>,
     pub queue: Option<Box<Word<Text>>>,
     pub members: Members<T>,
-    home: Home,
+    head_ref: HeadRef,
     previous: Option<Slot>,
     next: Option<Slot>,
 }
@@ -64,12 +64,12 @@ impl<T> Default for Sets<T> {
 impl<T> Sets<T> {
     /// The set for a filter and queue name. If it is new, it has no members yet.
     pub fn find_or_add(&mut self, filter: Filter<&[u8]>, queue: Option<Word<&[u8]>>) -> Slot {
-        let (home, head) = if filter.is_literal() {
+        let (head_ref, head) = if filter.is_literal() {
             let hash = self.hasher.hash(filter.as_bytes());
-            (Home::Literal(hash), self.literal_head(hash, filter.as_bytes()).map(|(head, _)| head))
+            (HeadRef::Literal(hash), self.literal_head(hash, filter.as_bytes()).map(|(head, _)| head))
         } else {
             let leaf = self.wildcards.leaf(filter);
-            (Home::Wildcard(leaf), self.wildcards.get(leaf))
+            (HeadRef::Wildcard(leaf), self.wildcards.get(leaf))
         };
 
         let queue_hash = queue.map(|queue| self.queue_hash(filter, queue));
@@ -92,13 +92,13 @@ impl<T> Sets<T> {
             filter: filter.to_storage(),
             queue: queue.map(|queue| Box::new(queue.to_storage())),
             members: Members::default(),
-            home,
+            head_ref,
             previous,
             next,
         });
         match previous {
             Some(previous) => self.entries[previous].next = Some(slot),
-            None => self.replace_head(home, head, Some(slot)),
+            None => self.replace_head(head_ref, head, Some(slot)),
         }
         if let Some(next) = next {
             self.entries[next].previous = Some(slot);
@@ -113,7 +113,7 @@ impl<T> Sets<T> {
         let entry = self.entries.remove(slot);
         match entry.previous {
             Some(previous) => self.entries[previous].next = entry.next,
-            None => self.replace_head(entry.home, Some(slot), entry.next),
+            None => self.replace_head(entry.head_ref, Some(slot), entry.next),
         }
         if let Some(next) = entry.next {
             self.entries[next].previous = entry.previous;
@@ -245,10 +245,10 @@ impl<T> Sets<T> {
         self.hasher.hash_pair(filter.as_bytes(), queue.as_bytes())
     }
 
-    fn replace_head(&mut self, home: Home, old: Option<Slot>, new: Option<Slot>) {
-        match home {
-            Home::Wildcard(leaf) => self.wildcards.set(leaf, new),
-            Home::Literal(hash) => {
+    fn replace_head(&mut self, head_ref: HeadRef, old: Option<Slot>, new: Option<Slot>) {
+        match head_ref {
+            HeadRef::Wildcard(leaf) => self.wildcards.set(leaf, new),
+            HeadRef::Literal(hash) => {
                 if let Some(old) = old {
                     self.literals.remove(hash, old);
                 }

@@ -47,7 +47,7 @@ impl<'a, T> Set<'a, T> {
 
 /// Where the value of a key is now.
 #[derive(Clone, Copy)]
-struct Place {
+struct Location {
     serial: NonZeroU32,
     set: Slot,
     position: u32,
@@ -56,13 +56,13 @@ struct Place {
 /// A table from subject filters to values. See the [crate documentation](crate) for examples.
 pub struct Sublist<T> {
     sets: Sets<T>,
-    places: Slab<Place>,
+    locations: Slab<Location>,
 }
 
 impl<T> Sublist<T> {
     /// An empty table. It allocates nothing.
     pub fn new() -> Self {
-        Self { sets: Sets::default(), places: Slab::default() }
+        Self { sets: Sets::default(), locations: Slab::default() }
     }
 
     /// Adds `value` under `filter`, as a member of the group `queue` if there is one.
@@ -76,19 +76,19 @@ impl<T> Sublist<T> {
         let set = self.sets.find_or_add(filter, queue);
         let members = &mut self.sets.entries[set].members;
         let position = members.values().len() as u32;
-        let slot = self.places.insert_with(|serial| Place { serial, set, position });
+        let slot = self.locations.insert_with(|serial| Location { serial, set, position });
         members.push(slot, value);
-        Key { slot, serial: self.places[slot].serial }
+        Key { slot, serial: self.locations[slot].serial }
     }
 
     /// Takes a value out, in a time that does not depend on the size of its set.
     pub fn remove(&mut self, key: Key) -> Option<T> {
-        let Place { set, position, .. } = self.place(key)?;
-        self.places.remove(key.slot);
+        let Location { set, position, .. } = self.location(key)?;
+        self.locations.remove(key.slot);
         let members = &mut self.sets.entries[set].members;
         let value = members.swap_remove(position as usize);
         if let Some(moved) = members.key_at(position as usize) {
-            self.places[moved].position = position;
+            self.locations[moved].position = position;
         } else if members.values().is_empty() {
             self.sets.remove(set);
         }
@@ -98,19 +98,19 @@ impl<T> Sublist<T> {
     /// The value of `key`, unless it was removed.
     #[inline]
     pub fn get(&self, key: Key) -> Option<&T> {
-        let place = self.place(key)?;
-        self.sets.entries[place.set].members.values().get(place.position as usize)
+        let location = self.location(key)?;
+        self.sets.entries[location.set].members.values().get(location.position as usize)
     }
 
     /// The value of `key`, unless it was removed. Changing it leaves every [`SetId`] valid.
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        let place = self.place(key)?;
-        self.sets.entries[place.set].members.values_mut().get_mut(place.position as usize)
+        let location = self.location(key)?;
+        self.sets.entries[location.set].members.values_mut().get_mut(location.position as usize)
     }
 
     /// The set that holds the value of `key`, unless it was removed.
     pub fn set_of(&self, key: Key) -> Option<Set<'_, T>> {
-        Some(self.set(SetId(self.place(key)?.set)))
+        Some(self.set(SetId(self.location(key)?.set)))
     }
 
     /// A matched set.
@@ -183,7 +183,7 @@ impl<T> Sublist<T> {
 
     /// The number of values.
     pub fn len(&self) -> usize {
-        self.places.len()
+        self.locations.len()
     }
 
     /// Whether there are no values.
@@ -219,8 +219,8 @@ impl<T> Sublist<T> {
     }
 
     #[inline]
-    fn place(&self, key: Key) -> Option<Place> {
-        self.places.get(key.slot).copied().filter(|place| place.serial == key.serial)
+    fn location(&self, key: Key) -> Option<Location> {
+        self.locations.get(key.slot).copied().filter(|location| location.serial == key.serial)
     }
 }
 

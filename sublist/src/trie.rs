@@ -1,7 +1,7 @@
 //! The index of filters that have a wildcard: one node per token.
 //!
 //! Nodes live in a slab and name each other by slot, so nothing recurses, not even `Drop`.
-//! For each filter the trie keeps one slot, which means nothing here.
+//! For each filter the trie keeps one slot, which only the caller interprets.
 
 use std::ops::ControlFlow;
 

@@ -214,7 +214,7 @@ fn configure(
     Ok(launch.flag("-c", file.display()))
 }
 
-/// For senders and for receivers.
+/// The URL for senders, and the URL for receivers.
 fn urls(feature: Feature, port: u16, extra_port: u16) -> [String; 2] {
     let as_user = |user| format!("nats://{user}:bench@127.0.0.1:{port}");
     let url = match feature {

@@ -30,7 +30,7 @@ pub(super) async fn async_nats(
         (deployment.placement.senders[0].url.to_string(), Bytes::from(vec![0; SIZE]));
     let (sender, receiver) = (async_nats::connect(&url).await?, async_nats::connect(&url).await?);
     let mut arrivals = receiver.subscribe(SUBJECT).await?;
-    // Its flush does not wait for the server, but a message to itself does.
+    // The library's flush does not wait for the server, but a message to itself does.
     receiver.publish(SUBJECT, Bytes::new()).await?;
     arrivals.next().await;
 

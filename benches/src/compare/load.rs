@@ -116,7 +116,7 @@ pub(super) enum Pace {
     Flood,
     OnePerWrite,
     PerSecond(f64),
-    /// The same, while a thread that never sleeps competes for the servers' core.
+    /// A fixed rate, while a thread that never sleeps competes for the servers' core.
     PerSecondContended(f64),
     /// Half of what the peer manages in a flood.
     HalfOfPeak,
@@ -139,7 +139,7 @@ pub(super) enum Disturbance {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct IdleClients {
     pub(super) connections: usize,
-    /// Between them, each on a subject of its own.
+    /// The total over all connections. Each subscription has a subject of its own.
     pub(super) subscriptions: usize,
 }
 
@@ -149,7 +149,7 @@ pub(super) enum Layout {
     Single,
     /// Senders on the first of this many nodes, and receivers on the others.
     Across(usize),
-    /// Both on all of this many nodes.
+    /// Senders and receivers on each of this many nodes.
     Everywhere(usize),
 }
 
@@ -196,9 +196,9 @@ pub(super) enum Comparison {
 pub(super) enum Target {
     /// At least this many times better than the peer.
     Times(f64),
-    /// For the figure itself.
+    /// An upper bound on the server's figure.
     AtMost(f64),
-    /// For the figure itself.
+    /// A lower bound on the server's figure.
     AtLeast(f64),
 }
 

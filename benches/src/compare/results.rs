@@ -23,7 +23,7 @@ pub(super) struct Results {
 #[derive(Debug, Serialize)]
 pub(super) struct SuiteResults {
     pub(super) suite: Suite,
-    /// Of the throughput ratios to the peer. Absent if a load failed.
+    /// The mean of the throughput ratios to the peer. Absent if a load failed.
     pub(super) geometric_mean: Option<f64>,
     pub(super) rows: Vec<Row>,
 }

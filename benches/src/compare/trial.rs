@@ -120,7 +120,7 @@ impl<'a> Trial<'a> {
     async fn measure(&mut self) -> Result<Sample> {
         let time = self.settings.time;
         let flood = Run::new(Limit::Time(time));
-        // For what has to span a second's polling, a storm's build-up or enough rare events.
+        // Some loads must span a second's polling, a storm's build-up or enough rare events.
         let long = Run { limit: Limit::Time(time.max(Duration::from_secs(2))), ..flood };
         let paced = |rate| Run { rate: Some(rate), busy_poll: true, ..long };
         match self.load.work {
@@ -226,7 +226,7 @@ impl<'a> Trial<'a> {
         barrier.pass(&name(SUBJECT)).await?;
         let sample = meter.finish(&self.deployment, count as u64);
 
-        // They count only if they work.
+        // The subscriptions count only if they get messages.
         let last = numbered_subscriptions(count - 1..count).remove(0);
         let mut sender = Client::open(&senders[0]).await?;
         ClientOp::Pub(Message::new(last.filter.as_subject(), b"")).encode(sender.outbox());

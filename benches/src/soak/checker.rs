@@ -71,7 +71,7 @@ pub(super) enum Violation {
 #[derive(Debug, Clone)]
 pub(super) struct Reader {
     node: usize,
-    /// For each origin. Unknown until a newcomer's first event.
+    /// The event expected next from each origin. Unknown until a visitor's first event.
     next_event: [Option<usize>; NODES],
     last_job: [Option<usize>; NODES],
     /// Origins and numbers that were skipped.
@@ -79,12 +79,12 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    /// One that is owed every event since the start.
+    /// A subscriber that is owed every event since the start.
     pub(super) fn resident(node: usize) -> Self {
         Self { next_event: [Some(0); NODES], ..Self::visitor(node) }
     }
 
-    /// One that is owed every event between its first and its last.
+    /// A subscriber that is owed every event between its first and its last.
     pub(super) fn visitor(node: usize) -> Self {
         Self { node, next_event: [None; NODES], last_job: [None; NODES], gaps: BTreeSet::new() }
     }

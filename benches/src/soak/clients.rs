@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use midge_cli::load::{Arrival, Client, Endpoint, LoadError, Subscription};
+use midge_cli::load::{Received, Client, Endpoint, LoadError, Subscription};
 use midge_proto::{ClientOp, Encode, Message, Subject};
 use rand::RngExt;
 use rand::rngs::SmallRng;
@@ -47,7 +47,7 @@ impl World {
         self.started.elapsed()
     }
 
-    fn record(&self, reader: &RefCell<Reader>, Arrival { reply, size, .. }: Arrival<'_>) {
+    fn record(&self, reader: &RefCell<Reader>, Received { reply, size, .. }: Received<'_>) {
         let outcome = self.checker.borrow_mut().receive(&mut reader.borrow_mut(), reply, size);
         if let Err(violation) = outcome {
             self.violation.borrow_mut().get_or_insert(violation);
@@ -94,7 +94,7 @@ impl World {
             let error = match Client::open(endpoint).await {
                 Ok(mut client) => {
                     client.subscribe(&[events(), jobs()]);
-                    client.listen(|arrival, _| self.record(&self.residents[node], arrival)).await
+                    client.listen(|received, _| self.record(&self.residents[node], received)).await
                 }
                 Err(error) => error,
             };
@@ -129,13 +129,13 @@ impl World {
         let membership = client.subscribe(&[jobs()]);
 
         let stay = Duration::from_millis(rng.random_range(50..600));
-        let listening = client.listen(|arrival, _| self.record(reader, arrival));
+        let listening = client.listen(|received, _| self.record(reader, received));
         if let Ok(error) = timeout(stay, listening).await {
             return Err(error);
         }
         // As a worker should, it takes the jobs that it was already given.
         client.unsubscribe(membership);
-        client.flush(|arrival| self.record(reader, arrival)).await
+        client.flush(|received| self.record(reader, received)).await
     }
 }
 

@@ -51,7 +51,7 @@ pub(super) async fn start(
     Ok(members)
 }
 
-/// Its clients wait out the longest freeze.
+/// Clients of this endpoint wait out the longest freeze.
 pub(super) fn endpoint(port: u16) -> Result<Endpoint> {
     let options = ConnectOptions { timeout: Duration::from_secs(60), ..ConnectOptions::default() };
     Ok(Endpoint { url: format!("127.0.0.1:{port}").parse()?, dialer: Dialer::new(options) })

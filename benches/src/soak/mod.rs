@@ -1,13 +1,13 @@
 //! The soak: five server processes under numbered traffic, churn and one fault after another.
 //!
 //! `clients` make the traffic, `faults` happen to the `cluster`, and the `checker` and the
-//! `levels` judge. The first broken promise ends the run.
+//! `leaks` judge. The first broken promise ends the run.
 
 mod checker;
 mod clients;
 mod cluster;
 mod faults;
-mod levels;
+mod leaks;
 mod sabotage;
 
 use std::net::Ipv4Addr;
@@ -27,7 +27,7 @@ use self::checker::{IN_FLIGHT, NODES, Violation};
 use self::clients::World;
 use self::cluster::{Member, SURVIVORS};
 use self::faults::{Fault, heal, until};
-use self::levels::Level;
+use self::leaks::Level;
 use self::sabotage::Sabotage;
 use crate::node::server_program;
 

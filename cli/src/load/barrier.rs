@@ -41,8 +41,8 @@ impl Barrier {
             }
             ClientOp::Pub(Message::new(probe.borrowed(), b"")).encode(self.sender.outbox());
             self.sender.flush(|_| ()).await?;
-            let arrival = self.receiver.receive(|_, _| is_heard = true);
-            timeout(Duration::from_millis(1), arrival).await.unwrap_or(Ok(()))?;
+            let received = self.receiver.receive(|_, _| is_heard = true);
+            timeout(Duration::from_millis(1), received).await.unwrap_or(Ok(()))?;
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 use super::reassembler::Reassembler;
 use super::scanner::{Event, Scanner};
 use super::waiting::Waiting;
-use super::{Arrival, LoadError, ReadBuffer, Run, SendBuffer, Subscription};
+use super::{Received, LoadError, ReadBuffer, Run, SendBuffer, Subscription};
 use crate::connection::{Dialer, Link, ServerUrl, Stream};
 
 /// Long enough for a slow server to work through a million subscriptions.
@@ -44,9 +44,9 @@ pub struct Endpoint {
 /// Where a load's clients connect. Each list is dealt out in turn, and must not be empty.
 #[derive(Clone)]
 pub struct Placement {
-    /// For publishers and callers.
+    /// The servers for publishers and callers.
     pub senders: Vec<Endpoint>,
-    /// For subscribers and responders.
+    /// The servers for subscribers and responders.
     pub receivers: Vec<Endpoint>,
 }
 
@@ -208,11 +208,11 @@ impl Client {
         Ok(())
     }
 
-    /// Writes the outbox and reads once. `on_arrival` may add answers to the outbox.
+    /// Writes the outbox and reads once. `on_received` may add answers to the outbox.
     /// Cancelling loses nothing.
     pub async fn receive(
         &mut self,
-        mut on_arrival: impl FnMut(Arrival<'_>, &mut Vec<u8>),
+        mut on_received: impl FnMut(Received<'_>, &mut Vec<u8>),
     ) -> Result<(), LoadError> {
         self.write_outbox().await?;
         poll_fn(|context| {
@@ -220,7 +220,7 @@ impl Client {
                 let buffer = buffer.room();
                 Poll::Ready(match ready!(self.poll_read(context, buffer))? {
                     0 => Err(LoadError::Closed),
-                    len => self.digest(&buffer[..len], &mut on_arrival),
+                    len => self.digest(&buffer[..len], &mut on_received),
                 })
             })
         })
@@ -230,10 +230,10 @@ impl Client {
     /// Receives until that fails.
     pub async fn listen(
         &mut self,
-        mut on_arrival: impl FnMut(Arrival<'_>, &mut Vec<u8>),
+        mut on_received: impl FnMut(Received<'_>, &mut Vec<u8>),
     ) -> LoadError {
         loop {
-            if let Err(error) = self.receive(&mut on_arrival).await {
+            if let Err(error) = self.receive(&mut on_received).await {
                 return error;
             }
         }
@@ -242,13 +242,13 @@ impl Client {
     /// Receives until the server has dealt with everything sent so far.
     pub async fn flush(
         &mut self,
-        mut on_arrival: impl FnMut(Arrival<'_>),
+        mut on_received: impl FnMut(Received<'_>),
     ) -> Result<(), LoadError> {
         Control::Ping.encode(&mut self.outbox);
         self.unanswered_pings += 1;
         let answered = async {
             while self.unanswered_pings > 0 {
-                self.receive(|arrival, _| on_arrival(arrival)).await?;
+                self.receive(|received, _| on_received(received)).await?;
             }
             Ok(())
         };
@@ -258,11 +258,11 @@ impl Client {
     fn digest(
         &mut self,
         input: &[u8],
-        on_arrival: &mut impl FnMut(Arrival<'_>, &mut Vec<u8>),
+        on_received: &mut impl FnMut(Received<'_>, &mut Vec<u8>),
     ) -> Result<(), LoadError> {
         let mut refusal = None;
         let mut handle = |event: Event<'_>| match event {
-            Event::Arrival(arrival) => on_arrival(arrival, &mut self.outbox),
+            Event::Received(received) => on_received(received, &mut self.outbox),
             Event::Control(Control::Ping) => Control::Pong.encode(&mut self.outbox),
             Event::Control(Control::Pong) => {
                 self.unanswered_pings = self.unanswered_pings.saturating_sub(1);

@@ -27,6 +27,6 @@ pub use flow::{Flow, Subscription};
 pub use read_buffer::ReadBuffer;
 pub use requests::Calls;
 pub use run::{Limit, Report, Run};
-pub use scanner::Arrival;
+pub use scanner::Received;
 pub use send_buffer::SendBuffer;
 pub use session::Session;

@@ -16,7 +16,7 @@ use super::client::first_failure;
 use super::run::Totals;
 use super::script::{MAX_BATCH, Script};
 use super::waiting::Waiting;
-use super::{Arrival, Barrier, Client, Flow, Limit, LoadError, Placement, Report, Run};
+use super::{Received, Barrier, Client, Flow, Limit, LoadError, Placement, Report, Run};
 
 /// A timed message carries its time as a reply subject: this, and nanoseconds in hexadecimal.
 /// That works at any payload size, and takes the frame out of the scanner's bulk count.
@@ -29,7 +29,7 @@ pub(super) struct PubSub {
 struct Connected {
     script: Script,
     copies: u32,
-    /// Each with its place in the script.
+    /// Each publisher, with the index of its next message in the script.
     publishers: Vec<(Client, usize)>,
     subscribers: Vec<Client>,
 }
@@ -88,9 +88,9 @@ impl PubSub {
                 publishers.push(publisher.publish(client, cursor));
             }
             for client in &mut flow.subscribers {
-                subscribers.push(client.listen(move |arrival, _| {
-                    count(totals, arrival);
-                    window.free.add_permits(arrival.count as usize);
+                subscribers.push(client.listen(move |received, _| {
+                    count(totals, received);
+                    window.free.add_permits(received.count as usize);
                 }));
             }
         }
@@ -104,16 +104,16 @@ impl PubSub {
         if totals.drive(run, waiting, senders, first_failure(subscribers), progress).await? {
             // Any duplicates are still on their way.
             let clients = self.flows.iter_mut().flat_map(|flow| &mut flow.subscribers);
-            let flushes = clients.map(|client| client.flush(|arrival| count(totals, arrival)));
+            let flushes = clients.map(|client| client.flush(|received| count(totals, received)));
             flushes.collect::<FuturesUnordered<_>>().try_collect::<()>().await?;
         }
         Ok(totals.report())
     }
 }
 
-fn count(totals: &Totals, arrival: Arrival<'_>) {
-    totals.received(arrival.count, arrival.size);
-    let stamp = arrival.reply.and_then(|reply| reply.strip_prefix(STAMP_PREFIX.as_bytes()));
+fn count(totals: &Totals, received: Received<'_>) {
+    totals.received(received.count, received.size);
+    let stamp = received.reply.and_then(|reply| reply.strip_prefix(STAMP_PREFIX.as_bytes()));
     if let Some(due) = stamp.and_then(|hex| u64::from_str_radix(str::from_utf8(hex).ok()?, 16).ok())
     {
         totals.time_since(Duration::from_nanos(due));
@@ -131,8 +131,8 @@ struct Window {
 
 impl Window {
     fn new(flow: &Connected, run: &Run) -> Self {
-        // Between the same total for any fan-out, which would leave each of many subscribers
-        // tiny writes, and the same for each subscriber, which would fill the server's memory.
+        // The square root is a compromise. A fixed total would leave each of many subscribers tiny
+        // writes, and a full window for each would fill the server's memory.
         let bytes = run.window / flow.copies.max(1).isqrt() as usize;
         let messages = (bytes / flow.script.mean_frame_len()).max(2);
         let batch_bytes = (bytes / (2 * flow.publishers.len().max(1))).clamp(16 * 1024, MAX_BATCH);

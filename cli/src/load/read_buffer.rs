@@ -7,12 +7,12 @@ const SKEW: usize = 2048;
 pub struct ReadBuffer(Vec<u8>);
 
 impl ReadBuffer {
-    /// With `len` bytes of room.
+    /// A buffer with `len` bytes of room.
     pub fn new(len: usize) -> Self {
         Self(vec![0; SKEW + len])
     }
 
-    /// All of that room.
+    /// The bytes to read into.
     pub fn room(&mut self) -> &mut [u8] {
         &mut self.0[SKEW..]
     }

@@ -4,7 +4,7 @@
 
 use midge_proto::{ParseError, Parser, Server, ServerOp, Subject};
 
-use super::scanner::{Arrival, Event};
+use super::scanner::{Received, Event};
 
 #[derive(Debug, Default)]
 pub(super) struct Reassembler {
@@ -47,7 +47,7 @@ impl Reassembler {
 fn event(op: ServerOp<'_>) -> Event<'_> {
     match op {
         ServerOp::Control(control) => Event::Control(control),
-        ServerOp::Msg { message, .. } => Event::Arrival(Arrival {
+        ServerOp::Msg { message, .. } => Event::Received(Received {
             count: 1,
             size: message.size(),
             has_headers: message.headers.is_some(),
@@ -68,7 +68,7 @@ mod tests {
             let (mut reassembler, mut seen) = (Reassembler::default(), Vec::new());
             for piece in stream.chunks(piece_len) {
                 let mut note = |event: Event<'_>| match event {
-                    Event::Arrival(arrival) => seen.push(arrival.message.unwrap().payload.to_vec()),
+                    Event::Received(received) => seen.push(received.message.unwrap().payload.to_vec()),
                     Event::Control(_) => seen.push(b"control".to_vec()),
                 };
                 reassembler.feed(piece, &mut note).unwrap();

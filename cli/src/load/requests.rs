@@ -78,8 +78,8 @@ impl Requests {
         let request = Message::new(self.subject.borrowed(), payload);
         let callers = self.callers.iter_mut().map(|caller| caller.call(request, &totals));
         let responders = self.responders.iter_mut().map(|client| {
-            client.listen(|arrival, outbox| {
-                if let Some(inbox) = arrival.reply.and_then(|reply| Subject::new(reply).ok()) {
+            client.listen(|received, outbox| {
+                if let Some(inbox) = received.reply.and_then(|reply| Subject::new(reply).ok()) {
                     ClientOp::Pub(Message::new(inbox, payload)).encode(outbox);
                 }
             })
@@ -102,9 +102,9 @@ impl Caller {
 
             let (mut is_answered, mut is_status) = (false, false);
             while !is_answered {
-                let arrived = self.client.receive(|arrival, _| {
-                    (is_answered, is_status) = (true, arrival.has_headers);
-                    totals.received(arrival.count, arrival.size);
+                let arrived = self.client.receive(|received, _| {
+                    (is_answered, is_status) = (true, received.has_headers);
+                    totals.received(received.count, received.size);
                 });
                 arrived.await?;
             }

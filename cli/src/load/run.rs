@@ -61,15 +61,15 @@ pub struct Report {
     pub elapsed: Duration,
     /// Messages or requests sent.
     pub sent: u64,
-    /// Their headers and payloads, in bytes.
+    /// Bytes of headers and payloads sent.
     pub sent_bytes: u64,
-    /// Deliveries or replies that those should have caused.
+    /// Deliveries or replies that should have arrived.
     pub expected: u64,
-    /// Their headers and payloads, in bytes.
+    /// Bytes of headers and payloads that should have arrived.
     pub expected_bytes: u64,
     /// Deliveries or replies that arrived.
     pub received: u64,
-    /// Their headers and payloads, in bytes.
+    /// Bytes of headers and payloads that arrived.
     pub received_bytes: u64,
     /// Whether the run was given up, because nothing moved any more.
     pub stalled: bool,

@@ -9,10 +9,10 @@ use midge_proto::{Control, Message, ParseError, Parser, Server, ServerOp, Subjec
 
 /// Messages that arrived together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Arrival<'a> {
-    /// How many. Messages with a reply subject come singly.
+pub struct Received<'a> {
+    /// How many messages. Those with a reply subject come singly.
     pub count: u64,
-    /// Their headers plus payloads, in all.
+    /// The total size of their headers and payloads.
     pub size: usize,
     /// Whether they have headers. Either all do or none.
     pub has_headers: bool,
@@ -24,7 +24,7 @@ pub struct Arrival<'a> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Event<'a> {
-    Arrival(Arrival<'a>),
+    Received(Received<'a>),
     Control(Control<'a>),
 }
 
@@ -83,10 +83,10 @@ impl Scanner {
             Some((ServerOp::Msg { message, .. }, len)) => {
                 let (size, has_headers) = (message.size(), message.headers.is_some());
                 let reply = message.reply.map(Subject::into_bytes);
-                let mut arrival = Arrival { count: 1, size, has_headers, reply, message: None };
+                let mut received = Received { count: 1, size, has_headers, reply, message: None };
                 let more =
-                    if reply.is_none() { add_following(&input[len..], &mut arrival) } else { 0 };
-                emit(Event::Arrival(arrival));
+                    if reply.is_none() { add_following(&input[len..], &mut received) } else { 0 };
+                emit(Event::Received(received));
                 Ok(len + more)
             }
             Some((ServerOp::Control(control), len)) => {
@@ -118,7 +118,7 @@ impl Scanner {
             return Err(ParseError::UnterminatedPayload);
         }
         let Unfinished { size, has_headers, reply, .. } = message;
-        emit(Event::Arrival(Arrival {
+        emit(Event::Received(Received {
             count: 1,
             size,
             has_headers,
@@ -143,21 +143,21 @@ impl Unfinished {
     }
 }
 
-/// Adds to `arrival` the messages at the start of `input` that belong in it, and returns their
+/// Adds to `received` the messages at the start of `input` that belong in it, and returns their
 /// length on the wire.
-fn add_following(input: &[u8], arrival: &mut Arrival<'_>) -> usize {
+fn add_following(input: &[u8], received: &mut Received<'_>) -> usize {
     let (parser, mut rest) = (Parser::<Server>::default(), input);
     let (mut previous, mut repeats) = ((0, 0), 0);
     while let Some((ServerOp::Msg { message, .. }, len)) = parser.parse_message(rest)
         && message.reply.is_none()
-        && message.headers.is_some() == arrival.has_headers
+        && message.headers.is_some() == received.has_headers
     {
         let size = message.size();
         repeats =
             (repeats + 1) * usize::from(mem::replace(&mut previous, (len, size)) == (len, size));
         let count = if repeats >= 2 { count_alike(rest, len, size) } else { 1 };
-        arrival.count += count as u64;
-        arrival.size += count * size;
+        received.count += count as u64;
+        received.size += count * size;
         rest = &rest[count * len..];
     }
     input.len() - rest.len()
@@ -204,7 +204,7 @@ mod tests {
         for piece in pieces {
             scanner.feed(piece, &mut |event| match event {
                 Event::Control(_) => seen.push(None),
-                Event::Arrival(Arrival { count, size, has_headers, reply, .. }) => {
+                Event::Received(Received { count, size, has_headers, reply, .. }) => {
                     note(&mut seen, count, size, has_headers, reply);
                 }
             })?;

@@ -55,7 +55,7 @@ impl Encoder {
 pub(super) struct Script {
     pub(super) encoder: Encoder,
     pub(super) frames: SendBuffer,
-    /// One for each message, and one for the end.
+    /// The start of each message, and then the end of the last.
     offsets: Vec<Offset>,
 }
 

@@ -17,7 +17,7 @@ pub struct SendBuffer {
 }
 
 impl SendBuffer {
-    /// The whole of it.
+    /// The contents.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }

@@ -96,7 +96,7 @@ pub(super) async fn pull_all(
     drop(pulls);
     let mut surplus = 0;
     for puller in pullers {
-        puller.connection.client.flush(|arrival| surplus += arrival.count).await?;
+        puller.connection.client.flush(|incoming| surplus += incoming.count).await?;
     }
     ensure!(surplus == 0, "{surplus} messages were delivered beyond the {count} stored");
     Ok(())

@@ -81,8 +81,8 @@ impl Requester {
         mut on_message: impl FnMut(Message<'_>, &mut Vec<u8>) -> Result<()>,
     ) -> Result<()> {
         let mut outcome = Ok(());
-        let received = self.client.receive(|arrival, outbox| {
-            if let (Ok(()), Some(message)) = (&outcome, arrival.message) {
+        let received = self.client.receive(|incoming, outbox| {
+            if let (Ok(()), Some(message)) = (&outcome, incoming.message) {
                 outcome = refuse_status(&message).and_then(|()| on_message(message, outbox));
             }
         });

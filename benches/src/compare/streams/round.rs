@@ -114,7 +114,7 @@ impl Round<'_> {
             (Messages::for_streams(streams, streams, SIZE), Meter::start(self.deployment));
         self.create(&messages, json!({})).await?;
         let sample = meter.finish(self.deployment, streams);
-        // They count only if they work.
+        // The streams count only if they store messages.
         fill(&self.endpoint, &mut self.api, &messages, streams).await?;
         Ok(sample)
     }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::median::median;
 use crate::usage;
 
-/// At one a second. A shorter soak is all warm-up.
+/// Samples are taken once a second. A soak with fewer is all warm-up.
 const FEWEST_SAMPLES: usize = 120;
 
 /// One resource of one node, over time.
