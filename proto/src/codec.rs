@@ -34,6 +34,7 @@ pub struct Codec<S> {
 
 /// Why a stream of frames ended early.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum CodecError {
     /// The peer broke the grammar or a limit.
     #[error(transparent)]

@@ -4,6 +4,7 @@ use crate::{Subject, Word};
 
 /// Input that breaks the grammar or a limit. The stream cannot be resumed after it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum ParseError {
     /// The line starts with no verb that this side may send.
     #[error("unknown operation")]
@@ -34,6 +35,7 @@ pub enum ParseError {
 ///
 /// Clients match on these texts, and some give up for good on one they do not know.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum ProtocolError {
     /// The input broke the grammar.
     #[error("Unknown Protocol Operation")]

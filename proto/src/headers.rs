@@ -15,6 +15,7 @@ const CRLF: &[u8] = b"\r\n";
 
 /// Why bytes cannot be, or cannot go into, a header block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum HeaderError {
     /// The block does not start with `NATS/1.0`.
     #[error("the header block does not start with NATS/1.0")]

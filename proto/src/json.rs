@@ -53,6 +53,8 @@ macro_rules! document {
         }
     ) => {
         $(#[$doc])*
+        ///
+        /// Fields are added as the protocol grows, so end a literal with `..Default::default()`.
         #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
         pub struct $name {
             $(
@@ -167,7 +169,7 @@ document! {
         cluster_dynamic: bool,
         /// `host:port` of client listeners: to a client the cluster's, to a peer the sender's.
         connect_urls: Vec<String>,
-        /// The same for WebSocket listeners.
+        /// Like `connect_urls`, for WebSocket listeners.
         ws_connect_urls: Vec<String>,
         /// The server is in lame duck mode and will close this connection.
         ldm: bool,
@@ -175,7 +177,7 @@ document! {
         connect_info: bool,
         /// The account that the connection is in.
         remote_account: Option<String>,
-        /// That account is the system account.
+        /// The connection's account is the system account.
         acc_is_sys: bool,
         /// Routes: the URL at which to dial the node.
         ip: Option<String>,

@@ -15,10 +15,10 @@ mod headers;
 mod json;
 mod message;
 mod parser;
-mod repeats;
 mod route;
 mod server;
 mod subject;
+mod wildcard;
 
 pub use client::{Client, ClientOp};
 #[cfg(feature = "codec")]
@@ -31,9 +31,6 @@ pub use headers::{HeaderError, Headers, HeadersBuf};
 pub use json::{Connect, Info, JsonError, Secret, SubjectRules};
 pub use message::Message;
 pub use parser::{Limits, Parser, Side};
-pub use repeats::{Repeats, Tail};
 pub use route::{Groups, LeafWithdrawal, Route, RouteOp, WithdrawnInterest};
 pub use server::{Server, ServerOp};
-#[doc(hidden)]
-pub use subject::are_equal;
 pub use subject::{Filter, Subject, SubjectError, Word};

@@ -3,8 +3,7 @@
 use std::marker::PhantomData;
 
 use crate::cursor::{self, Cursor, Stop};
-use crate::repeats::MAX_SIZES_LEN;
-use crate::{Control, Encode, Message, ParseError, Repeats, Tail};
+use crate::{Control, Encode, Message, ParseError};
 
 /// The sender of a stream: [`Client`](crate::Client), [`Server`](crate::Server) or
 /// [`Route`](crate::Route).
@@ -106,21 +105,6 @@ impl<S: Side> Parser<S> {
         let op = S::parse_message(&mut cursor).ok()??;
         let line_len = input.len() - cursor.rest().len();
         (line_len <= self.limits.max_control_line).then_some((op, line_len + cursor.body_len()))
-    }
-
-    /// If the frame after `message`, which is the first `len` bytes of `input`, begins just like
-    /// it: the tail of `message`, and the run that follows.
-    #[inline]
-    pub fn repeats<'a>(
-        &self,
-        input: &'a [u8],
-        len: usize,
-        message: &Message<'_>,
-    ) -> Option<(Tail<'a>, Repeats<'a>)> {
-        let (frame, rest) = input.split_at_checked(len)?;
-        let longest_line = len.checked_sub(message.size())? + MAX_SIZES_LEN;
-        Repeats::after(frame, rest, message, self.limits.max_payload)
-            .filter(|_| longest_line <= self.limits.max_control_line)
     }
 
     fn parse_any<'a>(&mut self, input: &'a [u8]) -> Result<Option<(S::Op<'a>, usize)>, ParseError> {

@@ -12,6 +12,7 @@ pub struct Route;
 
 /// An operation on a route.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum RouteOp<'a> {
     /// 2.x: `RMSG`, or `HMSG` if the message has headers.
     Rmsg {
@@ -26,18 +27,18 @@ pub enum RouteOp<'a> {
     Interest {
         /// The account of the subscribers.
         account: Word<&'a [u8]>,
-        /// Their filter.
+        /// The subscribers' filter.
         subject: Subject<&'a [u8]>,
-        /// Their queue group, and how many members the sender has in it.
+        /// The subscribers' queue group, and how many members the sender has in it.
         queue: Option<(Word<&'a [u8]>, u32)>,
     },
     /// 2.x: `RS- account subject [queue]`
     NoInterest {
         /// The account of the subscribers.
         account: Word<&'a [u8]>,
-        /// Their filter.
+        /// The subscribers' filter.
         subject: Subject<&'a [u8]>,
-        /// Their queue group.
+        /// The subscribers' queue group.
         queue: Option<Word<&'a [u8]>>,
     },
     /// 2.x: `LMSG`, a message that came from a leaf node. It always has both sizes.
@@ -57,9 +58,9 @@ pub enum RouteOp<'a> {
         origin: Word<&'a [u8]>,
         /// The account of the subscribers.
         account: Word<&'a [u8]>,
-        /// Their filter.
+        /// The subscribers' filter.
         subject: Subject<&'a [u8]>,
-        /// Their queue group, and how many members it has there.
+        /// The subscribers' queue group, and how many members it has there.
         queue: Option<(Word<&'a [u8]>, u32)>,
     },
     /// 2.x: `LS- [origin] account subject [queue]`
@@ -75,14 +76,14 @@ pub enum RouteOp<'a> {
     Sub {
         /// The subscription's filter.
         subject: Subject<&'a [u8]>,
-        /// Its queue group.
+        /// The subscription's queue group.
         queue: Option<Word<&'a [u8]>>,
-        /// As in [`RouteOp::Msg`].
+        /// The subscription's id, in the form of [`RouteOp::Msg`].
         sid: Word<&'a [u8]>,
     },
     /// 1.x: `UNSUB sid`
     Unsub {
-        /// As in [`RouteOp::Msg`].
+        /// The subscription's id, in the form of [`RouteOp::Msg`].
         sid: Word<&'a [u8]>,
     },
     /// `CONNECT`, `INFO`, `PING` and the like.
@@ -100,9 +101,9 @@ pub struct WithdrawnInterest<'a> {
     pub origin: Option<Word<&'a [u8]>>,
     /// The account of the subscribers.
     pub account: Word<&'a [u8]>,
-    /// Their filter.
+    /// The subscribers' filter.
     pub subject: Subject<&'a [u8]>,
-    /// Their queue group.
+    /// The subscribers' queue group.
     pub queue: Option<Word<&'a [u8]>>,
 }
 

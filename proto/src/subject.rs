@@ -8,9 +8,11 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use crate::escape::Escaped;
+use crate::wildcard::{self, EmptyTokens};
 
 /// Why bytes are not a [`Word`], [`Subject`] or [`Filter`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum SubjectError {
     /// There are no bytes.
     #[error("it is empty")]
@@ -29,7 +31,7 @@ pub enum SubjectError {
 /// Most words are so short that a call to `memcmp` costs more than the comparing. The classes of
 /// length are wide, so that the branch between them is predictable when lengths vary.
 #[inline(always)]
-pub fn are_equal(one: &[u8], other: &[u8]) -> bool {
+fn are_equal(one: &[u8], other: &[u8]) -> bool {
     /// Compares three overlapping blocks, which cover `N` to `3 * N` bytes.
     #[inline(always)]
     fn in_blocks<const N: usize>(one: &[u8], other: &[u8]) -> bool {
@@ -230,8 +232,15 @@ impl<B: AsRef<[u8]>> Filter<B> {
     }
 
     /// Whether a message on `subject` reaches this filter.
+    #[inline]
     pub fn matches(&self, subject: Subject<&[u8]>) -> bool {
-        self.accepts(subject.as_bytes(), |token| !token.is_empty())
+        wildcard::matches(self.as_bytes(), subject.0, EmptyTokens::Refused)
+    }
+
+    /// Whether this filter matches a name that is no subject, such as a queue's. Here a wildcard
+    /// also stands for an empty token, so that `>` matches every name.
+    pub fn matches_name(&self, name: Word<&[u8]>) -> bool {
+        wildcard::matches(self.as_bytes(), name.0, EmptyTokens::Accepted)
     }
 
     /// Whether this filter matches every subject that `other` does.
@@ -239,20 +248,7 @@ impl<B: AsRef<[u8]>> Filter<B> {
         let is_tail = |filter: &[u8]| tokens(filter).next_back() == Some(b">");
         // `*` may stand for any token of `other` but its `>`.
         let tail_is_covered = !is_tail(other.0) || is_tail(self.as_bytes());
-        tail_is_covered && self.accepts(other.0, |_| true)
-    }
-
-    fn accepts(&self, subject: &[u8], is_token: impl Fn(&[u8]) -> bool) -> bool {
-        let mut given = tokens(subject);
-        for wanted in self.tokens() {
-            match (wanted, given.next().filter(|token| is_token(token))) {
-                (_, None) => return false,
-                (b">", Some(_)) => return given.all(is_token),
-                (wanted, Some(token)) if wanted != b"*" && wanted != token => return false,
-                _ => {}
-            }
-        }
-        given.next().is_none()
+        tail_is_covered && self.matches(other.as_subject())
     }
 
     /// The filter for exactly the subjects that both match, if there are any.

@@ -1,7 +1,6 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
-mod index;
 mod matches;
 mod members;
 mod sets;
@@ -12,7 +11,6 @@ mod text;
 mod tokens;
 mod trie;
 
-pub use index::Index;
 pub use matches::{Matches, SetId};
 pub use midge_proto::{Filter, Subject, SubjectError, Word};
 pub use sublist::{Key, Set, Sublist};

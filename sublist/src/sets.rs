@@ -8,7 +8,7 @@ use std::hint::black_box;
 use std::iter;
 use std::ops::ControlFlow;
 
-use midge_proto::{Filter, Word, are_equal};
+use midge_proto::{Filter, Subject, Word};
 
 use crate::matches::{Matches, SetId};
 use crate::members::Members;
@@ -66,7 +66,10 @@ impl<T> Sets<T> {
     pub fn find_or_add(&mut self, filter: Filter<&[u8]>, queue: Option<Word<&[u8]>>) -> Slot {
         let (head_ref, head) = if filter.is_literal() {
             let hash = self.hasher.hash(filter.as_bytes());
-            (HeadRef::Literal(hash), self.literal_head(hash, filter.as_bytes()).map(|(head, _)| head))
+            (
+                HeadRef::Literal(hash),
+                self.literal_head(hash, filter.as_subject()).map(|(head, _)| head),
+            )
         } else {
             let leaf = self.wildcards.leaf(filter);
             (HeadRef::Wildcard(leaf), self.wildcards.get(leaf))
@@ -126,7 +129,7 @@ impl<T> Sets<T> {
     /// The common case, a literal filter without queues, is kept apart from the rest so that it
     /// needs few registers.
     #[inline(never)]
-    pub fn matches(&self, subject: &[u8], out: &mut Matches) {
+    pub fn matches(&self, subject: Subject<&[u8]>, out: &mut Matches) {
         out.clear();
         if let Some((head, entry)) = self.literal_match(subject) {
             self.add_chain(head, entry, &mut out.plain, &mut out.queued);
@@ -137,11 +140,11 @@ impl<T> Sets<T> {
     }
 
     #[inline(never)]
-    fn add_wildcards_and_groups(&self, subject: &[u8], out: &mut Matches) {
+    fn add_wildcards_and_groups(&self, subject: Subject<&[u8]>, out: &mut Matches) {
         let mut filters_with_queues = usize::from(out.has_groups());
         let Matches { plain, queued, group_ends, walk } = out;
         let _ = self.wildcards.walk(
-            subject,
+            subject.as_bytes(),
             walk,
             #[inline(always)]
             |head| {
@@ -195,18 +198,18 @@ impl<T> Sets<T> {
         }
     }
 
-    pub fn has_interest(&self, subject: &[u8]) -> bool {
+    pub fn has_interest(&self, subject: Subject<&[u8]>) -> bool {
         let stop = |_| ControlFlow::Break(());
         self.literal_match(subject).is_some()
-            || self.wildcards.walk(subject, &mut Walk::default(), stop).is_break()
+            || self.wildcards.walk(subject.as_bytes(), &mut Walk::default(), stop).is_break()
     }
 
     #[inline(always)]
-    fn literal_match(&self, subject: &[u8]) -> Option<(Slot, &Entry<T>)> {
+    fn literal_match(&self, subject: Subject<&[u8]>) -> Option<(Slot, &Entry<T>)> {
         if self.literals.is_empty() {
             return None;
         }
-        self.literal_head(self.hasher.hash(subject), subject)
+        self.literal_head(self.hasher.hash(subject.as_bytes()), subject)
     }
 
     #[inline]
@@ -230,13 +233,13 @@ impl<T> Sets<T> {
     }
 
     #[inline(always)]
-    fn literal_head(&self, hash: Hash, text: &[u8]) -> Option<(Slot, &Entry<T>)> {
+    fn literal_head(&self, hash: Hash, subject: Subject<&[u8]>) -> Option<(Slot, &Entry<T>)> {
         self.literals.find_map(
             hash,
             #[inline(always)]
             |slot| {
                 let entry = &self.entries[slot];
-                are_equal(entry.filter.as_bytes(), text).then_some((slot, entry))
+                (entry.filter.as_subject() == subject).then_some((slot, entry))
             },
         )
     }

@@ -20,6 +20,7 @@ pub struct Key {
 
 /// All the values that share one filter and one queue name, or the lack of one.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Set<'a, T> {
     /// The filter that they were inserted with.
     pub filter: Filter<&'a [u8]>,
@@ -147,7 +148,7 @@ impl<T> Sublist<T> {
     /// It allocates only to grow `out`. A subject with an empty token reaches nothing, and `*` and
     /// `>` in a subject are ordinary tokens.
     pub fn matches(&self, subject: Subject<&[u8]>, out: &mut Matches) {
-        self.sets.matches(subject.as_bytes(), out);
+        self.sets.matches(subject, out);
     }
 
     /// Every value that `subject` reaches, with a queue name or not.
@@ -164,7 +165,7 @@ impl<T> Sublist<T> {
     /// It allocates only if filters branch into both a literal and `*` at more than 16 of the
     /// subject's tokens.
     pub fn has_interest(&self, subject: Subject<&[u8]>) -> bool {
-        self.sets.has_interest(subject.as_bytes())
+        self.sets.has_interest(subject)
     }
 
     /// Loads what matching these subjects will need into the CPU's cache, all at once.

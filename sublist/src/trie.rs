@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 
-use midge_proto::{Filter, are_equal};
+use midge_proto::Filter;
 use smallvec::SmallVec;
 
 use crate::slab::{Slab, Slot};
@@ -165,7 +165,7 @@ impl Trie {
     #[inline(always)]
     fn node_if_named(&self, slot: Slot, token: &[u8]) -> Option<(Slot, &Node)> {
         let node = &self.nodes[slot];
-        are_equal(node.token.as_ref(), token).then_some((slot, node))
+        (node.token.as_ref() == token).then_some((slot, node))
     }
 
     fn add_child(&mut self, parent: Slot, token: &[u8]) -> Slot {

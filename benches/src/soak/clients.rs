@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use midge_cli::load::{Received, Client, Endpoint, LoadError, Subscription};
+use midge_cli::load::{Client, Endpoint, LoadError, Received, Subscription};
 use midge_proto::{ClientOp, Encode, Message, Subject};
 use rand::RngExt;
 use rand::rngs::SmallRng;

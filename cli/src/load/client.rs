@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 use super::reassembler::Reassembler;
 use super::scanner::{Event, Scanner};
 use super::waiting::Waiting;
-use super::{Received, LoadError, ReadBuffer, Run, SendBuffer, Subscription};
+use super::{LoadError, ReadBuffer, Received, Run, SendBuffer, Subscription};
 use crate::connection::{Dialer, Link, ServerUrl, Stream};
 
 /// Long enough for a slow server to work through a million subscriptions.

@@ -16,7 +16,7 @@ use super::client::first_failure;
 use super::run::Totals;
 use super::script::{MAX_BATCH, Script};
 use super::waiting::Waiting;
-use super::{Received, Barrier, Client, Flow, Limit, LoadError, Placement, Report, Run};
+use super::{Barrier, Client, Flow, Limit, LoadError, Placement, Received, Report, Run};
 
 /// A timed message carries its time as a reply subject: this, and nanoseconds in hexadecimal.
 /// That works at any payload size, and takes the frame out of the scanner's bulk count.

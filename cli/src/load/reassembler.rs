@@ -4,7 +4,7 @@
 
 use midge_proto::{ParseError, Parser, Server, ServerOp, Subject};
 
-use super::scanner::{Received, Event};
+use super::scanner::{Event, Received};
 
 #[derive(Debug, Default)]
 pub(super) struct Reassembler {
@@ -68,7 +68,9 @@ mod tests {
             let (mut reassembler, mut seen) = (Reassembler::default(), Vec::new());
             for piece in stream.chunks(piece_len) {
                 let mut note = |event: Event<'_>| match event {
-                    Event::Received(received) => seen.push(received.message.unwrap().payload.to_vec()),
+                    Event::Received(received) => {
+                        seen.push(received.message.unwrap().payload.to_vec());
+                    }
                     Event::Control(_) => seen.push(b"control".to_vec()),
                 };
                 reassembler.feed(piece, &mut note).unwrap();

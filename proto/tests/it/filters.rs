@@ -27,6 +27,26 @@ fn filters() -> Vec<Filter> {
 }
 
 #[test]
+fn wildcard_bytes_inside_a_token_are_literal_in_filters_and_subjects() {
+    let tokens = ["", "*", ">", "*a", "a*", ">a", "seven77", "seven777"];
+    let filters = texts(&tokens, 2).into_iter().chain(["*.seven77.*".into(), "seven77.*.>".into()]);
+    for filter in filters.filter(|text| Filter::parse(text).is_ok()) {
+        let (parsed, wanted) = (Filter::parse(&filter).unwrap(), Vec::from_iter(filter.split('.')));
+        for text in texts(&tokens, 3).into_iter().filter(|text| !text.is_empty()) {
+            let given: Vec<_> = text.split('.').collect();
+            let is_match = parsed.matches(Subject::parse(&text).unwrap());
+            assert_eq!(is_match, by_definition(&wanted, &given), "{filter} {text}");
+
+            // In a name, an empty token is like any other that no filter spells out.
+            let given: Vec<_> =
+                given.iter().map(|&it| if it.is_empty() { "x" } else { it }).collect();
+            let is_match = parsed.matches_name(Word::parse(&text).unwrap());
+            assert_eq!(is_match, by_definition(&wanted, &given), "{filter} {text}");
+        }
+    }
+}
+
+#[test]
 fn matching_follows_the_definition() {
     let subjects = texts(&["a", "b", "*", ">", ""], 4);
     for filter in filters() {

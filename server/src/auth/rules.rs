@@ -10,7 +10,7 @@ const MAX_SCANNED: usize = 12;
 
 /// The filters of one list. Entries that name a queue are rare, and kept apart.
 pub(super) struct RuleList {
-    plain: Vec<Pattern>,
+    plain: Vec<Filter>,
     /// The positions in `plain`, if that is long.
     index: Option<Sublist<usize>>,
     queued: Vec<(Filter, Filter)>,
@@ -21,14 +21,14 @@ impl RuleList {
         let (mut plain, mut queued) = (Vec::new(), Vec::new());
         for Rule { subject, queue } in rules.iter().cloned() {
             match queue {
-                None => plain.push(Pattern::new(subject)),
+                None => plain.push(subject),
                 Some(queue) => queued.push((subject, queue)),
             }
         }
         let index = (plain.len() > MAX_SCANNED).then(|| {
             let mut index = Sublist::new();
-            for (position, pattern) in plain.iter().enumerate() {
-                index.insert(pattern.filter.borrowed(), None, position);
+            for (position, filter) in plain.iter().enumerate() {
+                index.insert(filter.borrowed(), None, position);
             }
             index
         });
@@ -45,19 +45,19 @@ impl RuleList {
     pub fn matches(&self, subject: Subject<&[u8]>) -> bool {
         match &self.index {
             Some(index) => index.has_interest(subject),
-            None => self.plain.iter().any(|pattern| pattern.matches(subject)),
+            None => self.plain.iter().any(|filter| filter.matches(subject)),
         }
     }
 
     /// Among the queue entries that match `subject`, whether one names `queue`; `None` if there are none.
     pub fn matches_in_queue(&self, subject: Subject<&[u8]>, queue: Word<&[u8]>) -> Option<bool> {
         let about_subject = self.queued.iter().filter(|(filter, _)| filter.matches(subject));
-        about_subject.map(|(_, names)| includes(names, queue)).max()
+        about_subject.map(|(_, names)| names.matches_name(queue)).max()
     }
 
     /// Whether one entry without a queue matches every subject that `filter` does.
     pub fn covers(&self, filter: Filter<&[u8]>) -> bool {
-        let covers = |pattern: &Pattern| pattern.filter.covers(filter);
+        let covers = |entry: &Filter| entry.covers(filter);
         match &self.index {
             // An entry that covers a filter also matches it as a subject.
             Some(index) => index.matching(filter.as_subject()).any(|&at| covers(&self.plain[at])),
@@ -68,7 +68,7 @@ impl RuleList {
     /// False only if no entry without a queue shares a subject with `filter`. A long list is
     /// assumed to share one, since searching it would cost more than checking each message.
     pub fn may_overlap(&self, filter: Filter<&[u8]>) -> bool {
-        self.index.is_some() || self.plain.iter().any(|it| it.filter.intersection(filter).is_some())
+        self.index.is_some() || self.plain.iter().any(|it| it.intersection(filter).is_some())
     }
 
     /// How many entries a look-up tries one after another.
@@ -86,52 +86,7 @@ impl RuleList {
         let named = self
             .queued
             .iter()
-            .filter(move |(_, names)| queue.is_some_and(|queue| includes(names, queue)));
+            .filter(move |(_, names)| queue.is_some_and(|queue| names.matches_name(queue)));
         named.map(|(filter, _)| filter)
-    }
-}
-
-/// Queue names are matched by tokens. One with an empty token is no subject, but `>` still
-/// includes it, or else `a..prod` would slip past a deny entry for all queues.
-fn includes(names: &Filter, queue: Word<&[u8]>) -> bool {
-    let mut given = queue.as_bytes().split(|&byte| byte == b'.');
-    for wanted in names.tokens() {
-        match given.next() {
-            Some(_) if wanted == b">" => return true,
-            Some(token) if wanted == b"*" || wanted == token => {}
-            _ => return false,
-        }
-    }
-    given.next().is_none()
-}
-
-/// A filter with its leading literal bytes split off, since they settle most comparisons.
-struct Pattern {
-    filter: Filter,
-    prefix_length: usize,
-    /// From the first wildcard on.
-    rest: Option<Filter>,
-}
-
-impl Pattern {
-    fn new(filter: Filter) -> Self {
-        let literals = filter.tokens().take_while(|token| !matches!(*token, b"*" | b">"));
-        let prefix_length =
-            literals.map(|token| token.len() + 1).sum::<usize>().min(filter.as_bytes().len());
-        let rest = Filter::new(filter.as_bytes()[prefix_length..].into()).ok();
-        Self { filter, prefix_length, rest }
-    }
-
-    #[inline]
-    fn matches(&self, subject: Subject<&[u8]>) -> bool {
-        let prefix = &self.filter.as_bytes()[..self.prefix_length];
-        let parts = subject.as_bytes().split_at_checked(prefix.len());
-        let Some((_, tail)) = parts.filter(|(start, _)| *start == prefix) else {
-            return false;
-        };
-        match &self.rest {
-            None => tail.is_empty(),
-            Some(rest) => Subject::new(tail).is_ok_and(|tail| rest.matches(tail)),
-        }
     }
 }

@@ -7,9 +7,9 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 
 use midge_proto::{Filter, Subject, Word};
-use midge_sublist::{Index, Key, Set};
+use midge_sublist::{Key, Set};
 
-use super::account::{Account, Directory, Sink, Subscription, Tables};
+use super::account::{Account, Directory, KeyIndex, Sink, Subscription, Tables};
 use super::endpoint::{Client, Link};
 
 /// Entries read under one hold of a lock.
@@ -118,13 +118,13 @@ impl Inspector<'_> {
 /// Shows `visit` every key of the index that `select` finds, giving up the lock between steps.
 fn read_in_steps<E>(
     account: &Account,
-    select: impl Fn(&Tables) -> Option<&Index<Key>>,
+    select: impl Fn(&Tables) -> Option<&KeyIndex>,
     mut visit: impl FnMut(&Tables, Key) -> Result<(), E>,
 ) -> Result<(), E> {
     for start in (0..).step_by(STEP) {
         let tables = account.tables.read();
-        let Some(index) = select(&tables).filter(|index| start < index.places()) else { break };
-        index.values_at(start..start + STEP).try_for_each(|key| visit(&tables, key))?;
+        let Some(index) = select(&tables).filter(|index| start < index.buckets()) else { break };
+        index.keys_at(start..start + STEP).try_for_each(|key| visit(&tables, key))?;
     }
     Ok(())
 }

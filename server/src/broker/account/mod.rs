@@ -3,6 +3,7 @@
 mod attachment;
 mod directory;
 mod handle;
+mod key_index;
 mod reply_paths;
 mod rules;
 mod subscription;
@@ -12,6 +13,7 @@ mod watches;
 pub(crate) use attachment::{Attachment, PublishOptions};
 pub(super) use directory::Directory;
 pub(crate) use handle::Account;
+pub(super) use key_index::KeyIndex;
 pub(super) use reply_paths::PathId;
 pub(crate) use rules::AccountSpec;
 pub(super) use rules::{JETSTREAM_API, Rules, Service, StreamImport};

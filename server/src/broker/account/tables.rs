@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use midge_proto::{Filter, Subject, Word};
-use midge_sublist::{Index, Key, Sublist};
+use midge_sublist::{Key, Sublist};
 
+use super::key_index::KeyIndex;
 use super::rules::Rules;
 use super::subscription::{Sink, Subscription};
 use super::watches::Watches;
@@ -32,9 +33,9 @@ pub(crate) struct Tables {
     /// What may cross links: the publish side rules what enters, the subscribe side what leaves.
     pub link_permissions: Option<Arc<Permissions>>,
     /// By subscriber id, the keys in `local`, found by sid.
-    pub by_subscriber: HashMap<u64, Index<Key>>,
+    pub by_subscriber: HashMap<u64, KeyIndex>,
     /// By link id, the keys in `remote`, found by what the peer calls them.
-    pub by_link: HashMap<u64, Index<Key>>,
+    pub by_link: HashMap<u64, KeyIndex>,
     /// The keys of the shadows in `local`, by the addresses of their import and subscription.
     pub shadows: HashMap<usize, HashMap<usize, Key>>,
     pub has_response_sink: bool,

@@ -128,7 +128,7 @@ impl Departure {
                 tables.by_subscriber.shrink_to_fit();
             }
             subscriber.note_subscriptions(0);
-            Self { account, keys: Box::new(keys.into_values()) }
+            Self { account, keys: Box::new(keys.into_keys()) }
         })
     }
 

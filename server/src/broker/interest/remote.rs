@@ -123,7 +123,7 @@ impl LinkRemoval {
         {
             let mut editor = cx.edit(account);
             let keys = self.keys.get_or_insert_with(|| {
-                editor.tables.by_link.remove(&self.link).unwrap_or_default().into_values().collect()
+                editor.tables.by_link.remove(&self.link).unwrap_or_default().into_keys().collect()
             });
             match keys.pop() {
                 Some(key) => editor.remove_remote(key),
