@@ -1,7 +1,7 @@
 //! Route operations, as nats-server 2.x and gnatsd 1.x write them.
 
 use midge_proto::ParseError::{MalformedArguments, UnknownOperation};
-use midge_proto::{Encode, Groups, Message, Route, RouteOp};
+use midge_proto::{Encode, Groups, Message, Route, RouteOp, WithdrawnInterest};
 
 use crate::grammar::{assert_refused, canonical, only, subject, word};
 
@@ -52,6 +52,39 @@ fn a_list_of_groups_may_be_long_and_loosely_spaced() {
 }
 
 #[test]
+fn traffic_from_behind_a_leaf_node_names_its_origin() {
+    let (origin, account, subject, group) = (word("edge"), word("$G"), subject("w"), word("g"));
+    let interest = |queue| RouteOp::LeafInterest { origin, account, subject, queue };
+    assert_wire("LS+ edge $G w\r\n", interest(None));
+    assert_wire("LS+ edge $G w g 2\r\n", interest(Some((group, 2))));
+
+    let (names, headers) = ([group], Some(&b"NATS/1.0\r\n\r\n"[..]));
+    let lmsg = |groups, message| RouteOp::Lmsg { origin, account, groups, message };
+    assert_wire("LMSG edge $G bar 0 2\r\nhi\r\n", lmsg(Groups::default(), hi(None)));
+    assert_wire(
+        "LMSG edge $G bar + re g 12 14\r\nNATS/1.0\r\n\r\nhi\r\n",
+        lmsg(Groups::new(&names), Message { headers, ..hi(Some("re")) }),
+    );
+}
+
+#[test]
+fn a_leaf_withdrawal_is_read_with_or_without_an_origin() {
+    let (account, subject) = (word("$G"), subject("w"));
+    for (wire, origin, queue) in [
+        ("LS- $G w\r\n", None, None),
+        ("LS- $G w g\r\n", None, Some(word("g"))),
+        ("LS- edge $G w\r\n", Some(word("edge")), None),
+        ("LS- edge $G w g\r\n", Some(word("edge")), Some(word("g"))),
+    ] {
+        let expected = WithdrawnInterest { origin, account, subject, queue };
+        assert_wire(wire, RouteOp::NoLeafInterest(expected.into()));
+        let RouteOp::NoLeafInterest(words) = only::<Route>(wire) else { panic!("{wire}") };
+        assert_eq!(words.resolve(origin.is_some()), Some(expected));
+        assert_ne!(words.resolve(origin.is_none()), Some(expected));
+    }
+}
+
+#[test]
 fn gnatsd_names_each_subscription() {
     let (plain, member, subject) = (word("RSID:2:1"), word("QRSID:2:3"), subject("w"));
     assert_wire("SUB w  RSID:2:1\r\n", RouteOp::Sub { subject, queue: None, sid: plain });
@@ -83,7 +116,10 @@ fn malformed_route_operations_are_refused() {
         "RMSG $G a | g x\r\n",
         "HMSG $G a | g 3 2\r\n",
         "HMSG $G a + re 2\r\n",
+        "LS+ $G w\r\n",
+        "LS- edge $G w g 1\r\n",
+        "LMSG edge $G a 2\r\n",
     ];
     assert_refused::<Route>(MalformedArguments, &malformed);
-    assert_refused::<Route>(UnknownOperation, &["PUB a 0\r\n\r\n", "LS+ edge $G lf\r\n"]);
+    assert_refused::<Route>(UnknownOperation, &["PUB a 0\r\n\r\n", "A+ $G\r\n"]);
 }
