@@ -8,7 +8,7 @@ use midge_proto::{Encode, Filter, Message, Subject, Word};
 
 use super::account::Attachment;
 use super::context::Context;
-use super::endpoint::{Link, LinkIn};
+use super::endpoint::{CongestedReaders, Link, LinkIn};
 use super::interest::{self, RemoteSpec, SnapshotCursor, SubSpec};
 use super::pipeline::{self, Denied, Outcome};
 use crate::transport::Unflushed;
@@ -141,6 +141,16 @@ impl Batch<'_> {
         message: &Message<'_>,
     ) -> bool {
         pipeline::receive_for_member(&mut self.0, account, member, message)
+    }
+
+    /// Adds to `readers` those that are far behind when this batch delivers to them, until
+    /// [`Batch::take_congested_readers`] is called.
+    pub(crate) fn watch_congestion(&mut self, readers: CongestedReaders) {
+        self.0.scratch.state.congested = Some(readers);
+    }
+
+    pub(crate) fn take_congested_readers(&mut self) -> CongestedReaders {
+        self.0.scratch.state.congested.take().unwrap_or_default()
     }
 
     /// Records that a peer has `weight` such subscribers. 0 means none any more.

@@ -77,6 +77,7 @@ impl<'a> Context<'a> {
         self.commit();
         self.locks.release();
         self.scratch.state.staging.end();
+        self.unflushed.pauses = std::mem::take(&mut self.scratch.state.pauses);
         SCRATCH.set(Some(self.scratch));
         self.unflushed
     }

@@ -40,9 +40,9 @@ pub(crate) use batch::Batch;
 #[cfg(test)]
 pub(crate) use context::seed_queue_choice;
 pub(crate) use endpoint::{
-    Client, Closed, Dialect, Endpoint, Inbound, InterestChange, InterestEvent, Link, LinkIn,
-    LinkOut, Mail, Mailbox, MailboxOwner, Pick, Principal, Profile, Relay, Retry, RetryKind,
-    Rights, queue_name,
+    Client, Closed, CongestedReaders, Dialect, Endpoint, Inbound, Interest, InterestChange,
+    InterestEvent, Link, LinkIn, LinkOut, Mail, Mailbox, MailboxOwner, Pick, Principal, Profile,
+    Relay, Retry, RetryKind, Rights, queue_name,
 };
 pub(crate) use handle::Broker;
 pub(crate) use inspect::{Inspector, SubscriptionView};

@@ -1,8 +1,8 @@
 //! An authenticated client: its reads, the waiting that they call for, and reloads.
 
 use std::sync::Arc;
-use std::time::Instant;
 
+use bytes::Bytes;
 use midge_proto::Connect;
 
 use super::operations::{Operations, Pause, Progress};
@@ -10,6 +10,10 @@ use super::session::Session;
 use crate::auth::{Identity, ResponseGrants};
 use crate::broker::{Account, Attachment, Endpoint, Principal, Rights};
 use crate::transport::{CloseReason, Connection, Event, Pace};
+
+/// The client libraries, by CONNECT's `lang`, that may be sent `-ERR 'Slow Consumer'`. nats.go and
+/// nats.py close for good on that error, although they reconnect after a silent cut.
+const RECONNECT_AFTER_ANY_ERROR: &[&str] = &["rust"];
 
 pub(super) struct Active {
     pub session: Session,
@@ -21,25 +25,23 @@ pub(super) struct Active {
 impl Active {
     pub(super) fn new(mut session: Session, identity: Identity, account: &Arc<Account>) -> Self {
         let attachment = attach(&mut session, &identity, account);
+        let lang = session.client.profile.lock().lang.clone();
+        let is_told = lang.is_none_or(|lang| RECONNECT_AFTER_ANY_ERROR.contains(&&*lang));
+        session.client.outbox.set_slow_consumer_notice(is_told);
         Self { session, attachment, identity, progress: Progress::default() }
     }
 
     pub(super) async fn run(&mut self, connection: &mut Connection) -> CloseReason {
         loop {
-            let outcome = match connection.next(self.session.liveness.next_check).await {
-                Event::Input(input) => {
-                    let (consumed, unflushed, pause) = self.operations().run(&input);
-                    connection.consumed(input, consumed);
-                    if connection.flush(unflushed, Pace::ByReceivers).await {
-                        // Time spent waiting for a slow receiver is not the client's silence.
-                        self.session.liveness.note_activity(Instant::now());
-                    }
-                    match pause {
-                        None => Ok(()),
-                        Some(pause) => Box::pin(self.resume_after(*pause, connection)).await,
-                    }
-                }
-                Event::Timer => self.session.check_liveness(),
+            let deadline = self.session.liveness.next_check;
+            let read = |input: &Bytes| {
+                let (consumed, unflushed, pause) = self.operations().run(input);
+                (consumed, Some(unflushed), pause)
+            };
+            let outcome = match connection.next(deadline, Pace::ByReceivers, read).await {
+                Event::Read(None) => Ok(()),
+                Event::Read(Some(pause)) => Box::pin(self.resume_after(*pause, connection)).await,
+                Event::Timer { was_busy } => self.session.check_liveness(was_busy),
                 Event::Notified => Box::pin(self.catch_up(connection)).await,
                 Event::Closed(reason) => Err(reason),
             };

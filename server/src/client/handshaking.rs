@@ -2,13 +2,14 @@
 
 use std::time::Instant;
 
+use bytes::Bytes;
 use midge_proto::{ClientOp, Connect, Control, ParseError, ProtocolError};
 use tracing::debug;
 
 use super::protocol_log;
 use super::session::Session;
 use crate::auth::Identity;
-use crate::transport::{CloseReason, Connection, Consumed, Event};
+use crate::transport::{CloseReason, Connection, Consumed, Event, Pace};
 
 pub(super) struct Handshaking<'a> {
     session: &'a mut Session,
@@ -42,25 +43,24 @@ impl<'a> Handshaking<'a> {
             } else {
                 self.session.settings.options.max_payload
             });
-            match connection.next(login_deadline.unwrap_or(self.session.liveness.next_check)).await
-            {
-                Event::Input(input) => {
-                    let (consumed, opening) = self.read(&input, must_connect);
-                    connection.consumed(input, consumed);
-                    match opening.map_err(|error| self.session.fail(&error))? {
-                        Some(Opening::Connect(connect)) => {
-                            return self.session.connect(&connect, None, connection).await;
-                        }
-                        Some(Opening::Anonymous) => {
-                            return self.session.authenticate(None, connection).await;
-                        }
-                        None => {}
-                    }
+            let deadline = login_deadline.unwrap_or(self.session.liveness.next_check);
+            let read = |input: &Bytes| {
+                let (consumed, opening) = self.read(input, must_connect);
+                (consumed, None, opening)
+            };
+            match connection.next(deadline, Pace::Never, read).await {
+                Event::Read(Ok(Some(Opening::Connect(connect)))) => {
+                    return self.session.connect(&connect, None, connection).await;
                 }
-                Event::Timer if must_connect => {
+                Event::Read(Ok(Some(Opening::Anonymous))) => {
+                    return self.session.authenticate(None, connection).await;
+                }
+                Event::Read(Ok(None)) => {}
+                Event::Read(Err(error)) => return Err(self.session.fail(&error)),
+                Event::Timer { .. } if must_connect => {
                     return Err(self.session.fail(&ProtocolError::AuthenticationTimeout));
                 }
-                Event::Timer => self.session.check_liveness()?,
+                Event::Timer { was_busy } => self.session.check_liveness(was_busy)?,
                 Event::Notified => drop(self.session.refresh()),
                 Event::Closed(reason) => return Err(reason),
             }

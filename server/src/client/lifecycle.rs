@@ -31,7 +31,8 @@ pub(crate) fn serve(
 ) -> impl Future<Output = ()> {
     run(context, address, is_websocket, move |context, settings, greeting| async move {
         let endpoint = &settings.port(is_websocket).endpoint;
-        let established = endpoint.establish(socket, &greeting, &context.offload).await;
+        let established =
+            endpoint.establish(socket, &greeting, &context.offload, context.broker.budget()).await;
         established.inspect_err(|error| endpoint.failures.record(address, error)).ok()
     })
 }
@@ -112,8 +113,8 @@ async fn open<F: Future<Output = Option<Established>>>(
     });
     match login {
         Ok((identity, account)) => {
-            if let Some(limit) = established.probation {
-                limit.end();
+            if let Some(limit) = established.pre_auth_limit {
+                limit.lift();
             }
             Some(Box::new((Active::new(session, identity, &account), connection)))
         }

@@ -97,7 +97,10 @@ impl Session {
     }
 
     /// Pings the client, or gives up on it, once [`Liveness::next_check`] has come.
-    pub(super) fn check_liveness(&mut self) -> Result<(), CloseReason> {
+    pub(super) fn check_liveness(&mut self, was_busy: bool) -> Result<(), CloseReason> {
+        if was_busy {
+            self.liveness.note_activity(Instant::now());
+        }
         let (interval, ping_max) = (self.port().ping_interval, self.settings.options.ping_max);
         match self.liveness.check(Instant::now(), interval, ping_max) {
             Verdict::Wait => {}

@@ -8,6 +8,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures::FutureExt;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::mpsc;
@@ -20,7 +21,7 @@ use super::session::Session;
 use crate::auth::is_route_authorized;
 use crate::config::Address;
 use crate::transport::{
-    self, CloseReason, Connection, Established, HandshakeError, Listener, Offload, Pace, Workers,
+    self, CloseReason, Connection, Established, HandshakeError, Listener, Offload, Workers,
 };
 
 /// The timeout of a dial, long enough for one lost SYN to be sent again.
@@ -131,10 +132,16 @@ impl Driver {
         let settings = self.mesh.profile().settings.clone();
         match (&settings.tls, dial) {
             (None, _) => Ok(Established::plain(socket)),
-            (Some(tls), None) => tls.accept(socket, &self.offload).await,
+            (Some(tls), None) => {
+                let accept = |socket| tls.accept(socket, &self.offload);
+                let budget = self.mesh.broker.budget();
+                transport::charge_handshake(budget, socket, accept).await.map(Established::tls)
+            }
             (Some(tls), Some(dial)) => {
                 let aliases = settings.certificate_aliases(dial);
-                tls.connect(socket, &dial.endpoint.host, aliases, &self.offload).await
+                tls.connect(socket, &dial.endpoint.host, aliases, &self.offload)
+                    .await
+                    .map(Established::tls)
             }
         }
     }
@@ -177,15 +184,20 @@ impl Driver {
             if let Some(reason) = session.hangup_reason() {
                 return reason;
             }
-            match connection.next(session.deadline()).await {
-                transport::Event::Input(input) => {
-                    let (consumed, unflushed) = session.read(Instant::now(), &input);
-                    connection.consumed(input, consumed);
-                    connection.flush(unflushed, Pace::Never).await;
-                }
-                transport::Event::Timer | transport::Event::Notified => {
+            let (deadline, pace) = (session.deadline(), session.pace());
+            let read = |input: &Bytes| {
+                let (consumed, unflushed) = session.read(Instant::now(), input);
+                (consumed, Some(unflushed), ())
+            };
+            match connection.next(deadline, pace, read).await {
+                transport::Event::Read(()) => {}
+                transport::Event::Timer { was_busy } => {
+                    if was_busy {
+                        session.note_life(Instant::now());
+                    }
                     session.wake(Instant::now());
                 }
+                transport::Event::Notified => session.wake(Instant::now()),
                 transport::Event::Closed(reason) => return reason,
             }
         }

@@ -95,6 +95,7 @@ pub struct Peer {
     /// midge nodes agree on which of two connections to keep.
     pub is_midge: bool,
     /// Whether the peer reads the marks that midge nodes put into a message's list of groups.
+    /// Such a peer also takes part in pacing.
     pub reads_marks: bool,
     pub takes_headers: bool,
     pub supports_tracing: bool,

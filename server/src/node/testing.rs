@@ -55,8 +55,7 @@ pub fn converse<'a, const N: usize>(
             reader: Box::new(StreamReader::new(chunks)),
             writer: Box::new(recorder.clone()),
         };
-        let established =
-            Established { stream, tls: None, cookies: None, forwarded_for: None, probation: None };
+        let established = Established::over(stream);
         (input, client::run(hub.clone(), address, false, |_, _, _| async { Some(established) }))
     };
     let (inputs, sessions): (Vec<_>, Vec<_>) = recorders.iter().map(connect).unzip();

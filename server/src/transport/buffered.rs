@@ -6,12 +6,14 @@
 
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use super::handshake_memory::HandshakeMemory;
 use super::stream::Reader;
 
 const READ_SIZE: usize = 64 * 1024;
@@ -21,11 +23,19 @@ const READ_SIZE: usize = 64 * 1024;
 pub(crate) struct BufferedSocket {
     socket: TcpStream,
     unread: BytesMut,
+    /// Is charged for all input, while there is a handshake.
+    handshake: Weak<HandshakeMemory>,
+}
+
+impl From<TcpStream> for BufferedSocket {
+    fn from(socket: TcpStream) -> Self {
+        Self { socket, unread: BytesMut::new(), handshake: Weak::new() }
+    }
 }
 
 impl BufferedSocket {
-    pub fn new(socket: TcpStream) -> Self {
-        Self { socket, unread: BytesMut::new() }
+    pub(super) fn charging(self, handshake: &Arc<HandshakeMemory>) -> Self {
+        Self { handshake: Arc::downgrade(handshake), ..self }
     }
 }
 
@@ -36,6 +46,9 @@ impl AsyncBufRead for BufferedSocket {
             ready!(this.socket.poll_read_ready(cx))?;
             let mut input = BytesMut::with_capacity(READ_SIZE);
             ready!(pin!(this.socket.read_buf(&mut input)).poll(cx))?;
+            if let Some(handshake) = this.handshake.upgrade() {
+                handshake.add(input.len());
+            }
             this.unread = input;
         }
         Poll::Ready(Ok(&this.unread))
@@ -55,7 +68,10 @@ impl AsyncRead for BufferedSocket {
         cx: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.unread.is_empty() && out.remaining() >= READ_SIZE {
+        if self.unread.is_empty()
+            && out.remaining() >= READ_SIZE
+            && self.handshake.strong_count() == 0
+        {
             return Pin::new(&mut self.socket).poll_read(cx, out);
         }
         let input = ready!(self.as_mut().poll_fill_buf(cx))?;

@@ -1,6 +1,6 @@
 //! Receivers that fall behind: who is waited for, who is cut, and who never notices.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::scope;
@@ -12,16 +12,18 @@ use socket2::SockRef;
 
 use crate::fixture::{PATIENCE, Wire, eventually, is_cut, node, options};
 
-const SIZE: usize = 64 << 10;
+pub const SIZE: usize = 64 << 10;
+
+pub const SLOW_CONSUMER: &str = "-ERR 'Slow Consumer'";
 
 /// A subscriber whose kernel buffer hides little.
-fn sleeper(node: &Node, arguments: &str) -> Wire {
+pub fn sleeper(node: &Node, arguments: &str) -> Wire {
     let wire = Wire::subscribe(node, arguments);
     SockRef::from(&wire.stream).set_recv_buffer_size(SIZE).unwrap();
     wire
 }
 
-fn publish_numbered(publisher: &mut Wire, subject: &str, numbers: std::ops::Range<usize>) {
+pub fn publish_numbered(publisher: &mut Wire, subject: &str, numbers: std::ops::Range<usize>) {
     for number in numbers {
         publisher.publish(subject, &format!("{number:06}{}", "x".repeat(SIZE - 6)));
     }
@@ -32,8 +34,35 @@ fn number(frame: &str) -> usize {
     frame.split_once('|').unwrap().1[..6].parse().unwrap()
 }
 
-fn is_gapless(frames: &[String]) -> bool {
+pub fn is_gapless(frames: &[String]) -> bool {
     frames.iter().map(|frame| number(frame)).eq(0..frames.len())
+}
+
+/// Reads `payload_bytes` of `x`. Fails on a cut, unless a busy machine kept this thread from
+/// reading for so long that the cut was deserved: then it returns `None`.
+pub fn read_steadily(mut reader: Wire, payload_bytes: usize) -> Option<()> {
+    let (mut chunk, mut seen) = ([0; 4096], 0);
+    // The node sees progress only once a good part of the socket's buffers has been read.
+    let (mut lap, mut longest_lap) = ((Instant::now(), 0), Duration::ZERO);
+    while seen < payload_bytes {
+        let count = match reader.stream.read(&mut chunk) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            outcome => outcome.unwrap_or(0),
+        };
+        seen += chunk[..count].iter().filter(|&&byte| byte == b'x').count();
+        longest_lap = longest_lap.max(lap.0.elapsed());
+        if count == 0 {
+            assert!(longest_lap > Duration::from_millis(75), "cut after {seen} bytes");
+            return None;
+        } else if seen > lap.1 + (1 << 20) || lap.1 == 0 {
+            lap = (Instant::now(), seen);
+        }
+    }
+    Some(())
+}
+
+pub fn until_undisturbed(attempt: impl FnMut() -> Option<()>) {
+    eventually("a reader is left to run", attempt);
 }
 
 #[test]
@@ -46,7 +75,8 @@ fn a_stuck_subscriber_is_cut_after_a_gapless_prefix_and_its_neighbour_gets_every
         received.extend(healthy.flush());
     }
     assert!(received.len() == 200 && is_gapless(&received));
-    let prefix = stuck.until_closed();
+    let mut prefix = stuck.until_closed();
+    prefix.pop_if(|last| last == SLOW_CONSUMER);
     assert!(prefix.len() < 200 && is_gapless(&prefix));
 }
 
@@ -73,18 +103,15 @@ fn a_reader_that_stops_is_cut_at_the_write_deadline() {
 
 #[test]
 fn publishers_are_paced_so_that_a_steady_reader_survives_bursts_far_past_max_pending() {
-    let node = node("max_pending: 1MB");
-    let mut reader = sleeper(&node, "a 1").stream;
-    scope(|scope| {
-        for _ in 0..4 {
-            scope.spawn(|| publish_numbered(&mut Wire::connect(&node), "a", 0..100));
-        }
-        let (mut chunk, mut payload_bytes) = ([0; 4096], 0);
-        while payload_bytes < 400 * (SIZE - 6) {
-            let count = reader.read(&mut chunk).unwrap();
-            assert!(count > 0, "cut after {payload_bytes} bytes");
-            payload_bytes += chunk[..count].iter().filter(|&&byte| byte == b'x').count();
-        }
+    until_undisturbed(|| {
+        let node = node("max_pending: 1MB");
+        let reader = sleeper(&node, "a 1");
+        scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| publish_numbered(&mut Wire::connect(&node), "a", 0..100));
+            }
+            read_steadily(reader, 400 * (SIZE - 6))
+        })
     });
 }
 
@@ -153,7 +180,7 @@ fn one_message_for_very_many_subscriptions_is_not_copied_for_each() {
     let mut publisher = Wire::connect(&node);
     publisher.publish(&"s".repeat(4000), &"x".repeat(4000));
     publisher.flush();
-    assert_eq!(greedy.until_closed(), [""; 0], "it is cut before anything is queued");
+    assert_eq!(greedy.until_closed(), [SLOW_CONSUMER], "it is cut before anything is queued");
     assert_eq!(bystander.flush().len(), 1);
 }
 

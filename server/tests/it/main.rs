@@ -14,6 +14,7 @@ mod fixture;
 mod isolation;
 mod loopback;
 mod monitor;
+mod overload;
 mod permissions;
 #[cfg(target_os = "linux")]
 mod process_limits;

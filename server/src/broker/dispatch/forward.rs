@@ -63,6 +63,9 @@ pub(super) fn send(
     to.state.is_any_behind |= condition != Condition::Clear;
     let Envelope { message, shown_as, is_imported, .. } = *envelope;
     let account = to.account.key.borrowed();
+    if link.paused.is_any() {
+        link.paused.find(account, message.subject, &mut to.state.matches, &mut to.state.pauses);
+    }
     let outgoing = LinkOut { account, message, plain_sid, picks, retry, is_imported };
     if shown_as.is_some() || to.state.trace.is_some() {
         return send_rewritten(to, link, outgoing, shown_as);

@@ -172,6 +172,10 @@ fn check_and_write(
         grants.grant(reply, to.now);
     }
     to.state.is_any_behind |= condition != Condition::Clear;
+    if let Some(readers) = to.state.congested.as_mut().filter(|_| subscriber.outbox.is_congested())
+    {
+        readers.note(&subscriber.outbox, &to.account.key, set.filter);
+    }
     write(to, subscription, envelope);
     Offer::Taken
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use midge_proto::Subject;
 use midge_sublist::{Matches, Sublist};
 use rand::rngs::SmallRng;
+use tokio_util::sync::CancellationToken;
 
 use super::counts::PendingCounts;
 use super::trace::Trace;
 use crate::broker::account::Sid;
-use crate::broker::endpoint::Subscriber;
+use crate::broker::endpoint::{CongestedReaders, Subscriber};
 use crate::transport::Staging;
 
 /// Looking at one trie node, sink or permission entry uses up as much of a batch as this many
@@ -28,6 +29,10 @@ pub(crate) struct DispatchState {
     pub is_response: bool,
     /// Whether a receiver that took a message is not keeping up.
     pub is_any_behind: bool,
+    /// Present in the batch of a link whose peer can be asked to pause.
+    pub congested: Option<CongestedReaders>,
+    /// The peers' pauses that this batch's messages fall under.
+    pub pauses: Vec<CancellationToken>,
     /// For look-ups beside the message's own.
     pub matches: Matches,
     /// For a subject or reply subject that is rewritten for one receiver.
@@ -38,7 +43,19 @@ impl DispatchState {
     pub(crate) fn new(rng: SmallRng) -> Self {
         let (staging, counts, spent, trace, is_response, is_any_behind, matches, renamed) =
             Default::default();
-        Self { staging, counts, rng, spent, trace, is_response, is_any_behind, matches, renamed }
+        Self {
+            staging,
+            counts,
+            rng,
+            spent,
+            trace,
+            is_response,
+            is_any_behind,
+            matches,
+            renamed,
+            congested: None,
+            pauses: Vec::new(),
+        }
     }
 
     /// Matches `subject` into `self.matches`, and charges the batch for the work.

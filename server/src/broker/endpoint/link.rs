@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::barrier::Barrier;
+use super::pacing::PausedInterest;
 use crate::transport::{Condition, Outbox, Output};
 
 pub(crate) struct Link {
@@ -22,6 +23,7 @@ pub(crate) struct Link {
     /// A copy of [`Dialect::relay`], which queue choice reads for each message.
     pub relay: Relay,
     pub barrier: Barrier,
+    pub paused: PausedInterest,
     /// Set while the peer has not been heard from for a few seconds.
     pub is_silent: AtomicBool,
     /// How many entries of interest it has brought, in all accounts.
@@ -38,7 +40,7 @@ impl Link {
         outbox: Arc<Outbox>,
         dialect: Arc<dyn Dialect>,
     ) -> Self {
-        let (barrier, is_silent, interest_count, reading) = Default::default();
+        let (barrier, paused, is_silent, interest_count, reading) = Default::default();
         Self {
             id,
             peer_name,
@@ -46,6 +48,7 @@ impl Link {
             relay: dialect.relay(),
             dialect,
             barrier,
+            paused,
             is_silent,
             interest_count,
             reading,

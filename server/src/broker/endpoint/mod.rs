@@ -4,6 +4,7 @@ mod barrier;
 mod client;
 mod link;
 mod mailbox;
+mod pacing;
 pub(crate) mod queue_name;
 mod subscriber;
 
@@ -12,5 +13,6 @@ pub(crate) use link::{
     Dialect, InterestChange, InterestEvent, Link, LinkIn, LinkOut, Pick, Relay, Retry, RetryKind,
 };
 pub(crate) use mailbox::{Inbound, Mail, Mailbox, MailboxOwner};
+pub(crate) use pacing::{CongestedReaders, Interest};
 pub(super) use subscriber::{AccountName, Framing, Subscriber};
 pub(crate) use subscriber::{Endpoint, Principal, Rights};

@@ -5,6 +5,7 @@
 
 mod context;
 mod open;
+mod pacing;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,7 +22,7 @@ use super::membership::{ClusterName, Event};
 use super::mesh::Mesh;
 use super::peer::{DialectKind, Peer};
 use crate::config::Credentials;
-use crate::transport::{CloseReason, Consumed, Unflushed};
+use crate::transport::{CloseReason, Consumed, Pace, Unflushed};
 
 /// How long a peer has for its INFO, and a midge peer to choose between two connections.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -93,6 +94,21 @@ impl Session {
             Consumed::All { used: input.len(), next_frame_len: None }
         });
         (consumed, unflushed)
+    }
+
+    /// What happens to local readers that the peer's messages are too fast for.
+    pub fn pace(&self) -> Pace {
+        match &self.phase {
+            Phase::Open(route) if route.is_paced_by_peer() => Pace::ByPeer,
+            _ => Pace::Never,
+        }
+    }
+
+    /// Notes that the peer has moved bytes, although no whole operation has come from it.
+    pub fn note_life(&mut self, now: Instant) {
+        if let Phase::Open(route) = &mut self.phase {
+            route.note_life(now, &self.context);
+        }
     }
 
     /// The peer's CONNECT and the expected credentials, if they must be checked before reading on.

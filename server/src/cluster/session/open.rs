@@ -3,6 +3,7 @@
 //! Outgoing messages and changes of interest do not come through here. The broker writes them to
 //! the outbox itself, on the thread of the client that caused them.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use bytes::Bytes;
 use midge_proto::{Control, Info, ParseError, Parser, ProtocolError, RouteOp, Side, SubjectRules};
 
 use super::context::{Context, Greeting};
+use super::pacing::RoutePacing;
 use crate::broker::{self, Batch, SnapshotCursor};
 use crate::cluster::dialect::Translator;
 use crate::cluster::hangup::Hangup;
@@ -41,6 +43,8 @@ pub struct OpenRoute {
     last_snapshot_step: Instant,
     owed_pongs: usize,
     liveness: Liveness,
+    /// Absent if the peer knows no pacing.
+    pacing: Option<RoutePacing>,
     /// The time of the next ping, or of the snapshot's next try.
     wake_at: Instant,
     /// When the oldest unanswered PING left.
@@ -79,6 +83,7 @@ impl OpenRoute {
             context.report(now, Event::Leaving(context.link.id));
         }
         Self {
+            pacing: peer.reads_marks.then(|| RoutePacing::new(now, route.clone())),
             peer,
             dialect,
             translator,
@@ -98,6 +103,18 @@ impl OpenRoute {
         self.is_synced
     }
 
+    pub(super) fn is_paced_by_peer(&self) -> bool {
+        self.pacing.is_some()
+    }
+
+    pub(super) fn note_life(&mut self, now: Instant, context: &Context) {
+        self.liveness.heard();
+        self.set_silent(now, context, false);
+        if let Some(pacing) = &mut self.pacing {
+            pacing.heard(now);
+        }
+    }
+
     pub(super) fn read(
         &mut self,
         now: Instant,
@@ -106,14 +123,18 @@ impl OpenRoute {
         input: &Bytes,
         unflushed: &mut Unflushed,
     ) -> Result<Consumed, Hangup> {
-        self.liveness.heard();
-        self.set_silent(now, context, false);
-
+        self.note_life(now, context);
         let mut reading = Reading::default();
         let route = self.route.clone();
         let is_reading = route.reading.lock();
         let mut batch = context.mesh.broker.batch(input.clone(), Some(&context.link.outbox));
+        if let Some(pacing) = &mut self.pacing {
+            batch.watch_congestion(mem::take(&mut pacing.readers));
+        }
         let stop = self.run_batch(&context.link, &mut batch, parser, input, &mut reading);
+        if let Some(pacing) = &mut self.pacing {
+            pacing.readers = batch.take_congested_readers();
+        }
         *unflushed = batch.finish();
         drop(is_reading);
         context.link.received.add(reading.received);
@@ -128,9 +149,10 @@ impl OpenRoute {
             }
             Stop::Full => {}
             Stop::Control(Control::Pong) => self.handle_pong(now, context),
-            Stop::Control(Control::Info(json)) => {
-                self.handle_info(now, context, &Info::parse(json)?);
-            }
+            Stop::Control(Control::Info(json)) => match &self.pacing {
+                Some(pacing) if RoutePacing::is_notice(json) => pacing.apply(json)?,
+                _ => self.handle_info(now, context, &Info::parse(json)?),
+            },
             Stop::Control(Control::Err(text)) => return Err(Hangup::from_peer_error(text)),
             Stop::Control(_) => {}
         }
@@ -198,7 +220,8 @@ impl OpenRoute {
     }
 
     pub(super) fn deadline(&self) -> Instant {
-        self.wake_at
+        let pacing = self.pacing.as_ref().and_then(RoutePacing::deadline);
+        pacing.map_or(self.wake_at, |deadline| deadline.min(self.wake_at))
     }
 
     /// The snapshot goes out no faster than the peer takes it, so its size is not bound by
@@ -208,6 +231,9 @@ impl OpenRoute {
     }
 
     pub(super) fn wake(&mut self, now: Instant, context: &Context) {
+        if let Some(pacing) = &mut self.pacing {
+            pacing.wake(now);
+        }
         let is_overdue = || now >= self.last_snapshot_step + SNAPSHOT_MAX_WAIT;
         if self.can_send_snapshot() || is_overdue() && self.route.outbox.has_room() {
             self.continue_snapshot(now, context);
@@ -226,8 +252,7 @@ impl OpenRoute {
         self.last_snapshot_step = now;
         if context.mesh.broker.run(|batch| batch.send_snapshot(&self.route, cursor)) {
             (self.snapshot, self.wake_at) = (None, now);
-            (0..std::mem::take(&mut self.owed_pongs))
-                .for_each(|_| context.link.send(&Control::Pong));
+            (0..mem::take(&mut self.owed_pongs)).for_each(|_| context.link.send(&Control::Pong));
         }
     }
 
@@ -269,7 +294,7 @@ impl OpenRoute {
         if let Some(pinged_at) = self.pinged_at.take() {
             context.link.timing.lock().rtt = Some(now.saturating_duration_since(pinged_at));
         }
-        if !std::mem::replace(&mut self.is_synced, true) {
+        if !mem::replace(&mut self.is_synced, true) {
             tracing::info!(
                 "{} - Route connection created ({} dialect)",
                 context.link,

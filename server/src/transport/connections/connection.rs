@@ -39,11 +39,16 @@ const NOTICE_PATIENCE: Duration = Duration::from_secs(5);
 const PROMPT_LOGIN: Duration = Duration::from_secs(1);
 const SLOWEST_LOGIN: Duration = Duration::from_secs(30);
 
-pub(crate) enum Event {
-    /// Bytes from a frame boundary on. Give them back with [`Connection::consumed`].
-    Input(Bytes),
-    /// The deadline given to [`Connection::next`] has passed.
-    Timer,
+/// What [`Connection::next`] has waited for.
+pub(crate) enum Event<T> {
+    /// Input has been acted on, with this outcome, and the output that it caused is on its way.
+    Read(T),
+    /// The deadline has passed.
+    Timer {
+        /// Whether the peer may have been unable to answer a PING since the last timer, and yet is
+        /// alive: it was sending a large frame, reading from a full socket, or being paced.
+        was_busy: bool,
+    },
     /// Somebody called [`Outbox::notify`].
     Notified,
     Closed(CloseReason),
@@ -56,9 +61,8 @@ pub(crate) struct Connection {
     is_notified: bool,
     /// Whether it was sent anything since its last batch. If not, it does not wait for answers.
     has_been_answered: bool,
-    /// See [`Connection::take_progress`].
-    has_progressed: bool,
-    last_input_len: usize,
+    /// See [`Event::Timer`].
+    was_busy: bool,
     charged_input: usize,
 }
 
@@ -71,50 +75,66 @@ impl Connection {
             timer: Box::pin(tokio::time::sleep(Duration::MAX)),
             is_notified: false,
             has_been_answered: false,
-            has_progressed: false,
-            last_input_len: 0,
+            was_busy: false,
             charged_input: 0,
         }
     }
 
-    pub(crate) fn next(&mut self, deadline: Instant) -> impl Future<Output = Event> {
-        poll_fn(move |cx| {
-            let (status, is_due) = self.poll_output(cx, Some(deadline));
-            // A peer that hung up may have left whole publishes behind: those are still read.
-            match status.ending.map(|ending| ending.reason) {
-                Some(CloseReason::WriteError) | None => {}
-                Some(reason) => return Poll::Ready(Event::Closed(reason)),
+    /// One round of every session's read loop: waits for input, `deadline` or a notification.
+    ///
+    /// `read` is given input from a frame boundary on. It says how much it used, and returns its
+    /// batch if it ran one. That is then flushed, and `pace` says whether to wait for its receivers.
+    pub(crate) async fn next<T>(
+        &mut self,
+        deadline: Instant,
+        pace: Pace,
+        read: impl FnOnce(&Bytes) -> (Consumed, Option<Unflushed>, T),
+    ) -> Event<T> {
+        let (unflushed, is_small, outcome) = match poll_fn(|cx| self.poll_event(cx, deadline)).await
+        {
+            Event::Read(input) => {
+                let (is_small, (consumed, unflushed, outcome)) =
+                    (input.len() <= SMALL_READ, read(&input));
+                self.keep_unused(input, consumed);
+                let Some(unflushed) = unflushed else { return Event::Read(outcome) };
+                (unflushed, is_small, outcome)
             }
-            if mem::take(&mut self.is_notified) {
-                return Poll::Ready(Event::Notified);
-            } else if is_due {
-                return Poll::Ready(Event::Timer);
-            }
-            let unfinished_len = self.inbox.unfinished_len();
-            let input = self.inbox.poll_input(cx);
-            if input.is_pending() {
-                self.has_progressed |= self.inbox.unfinished_len() != unfinished_len;
-                self.charge_input();
-            }
-            input.map(|input| match input {
-                Ok(Some(input)) => Event::Input(input),
-                Ok(None) => Event::Closed(CloseReason::PeerClosed),
-                Err(_) => Event::Closed(CloseReason::ReadError),
-            })
+            Event::Timer { was_busy } => return Event::Timer { was_busy },
+            Event::Notified => return Event::Notified,
+            Event::Closed(reason) => return Event::Closed(reason),
+        };
+        self.flush(unflushed, pace, is_small).await;
+        Event::Read(outcome)
+    }
+
+    fn poll_event(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<Event<Bytes>> {
+        let (status, is_due) = self.poll_output(cx, Some(deadline));
+        // A peer that hung up may have left whole publishes behind: those are still read.
+        match status.ending.map(|ending| ending.reason) {
+            Some(CloseReason::WriteError) | None => {}
+            Some(reason) => return Poll::Ready(Event::Closed(reason)),
+        }
+        if mem::take(&mut self.is_notified) {
+            return Poll::Ready(Event::Notified);
+        } else if is_due {
+            return Poll::Ready(Event::Timer { was_busy: mem::take(&mut self.was_busy) });
+        }
+        let unfinished_len = self.inbox.unfinished_len();
+        let input = self.inbox.poll_input(cx);
+        if input.is_pending() {
+            self.was_busy |= self.inbox.unfinished_len() != unfinished_len;
+            self.charge_input();
+        }
+        input.map(|input| match input {
+            Ok(Some(input)) => Event::Read(input),
+            Ok(None) => Event::Closed(CloseReason::PeerClosed),
+            Err(_) => Event::Closed(CloseReason::ReadError),
         })
     }
 
-    /// Whether the peer has shown life without causing an [`Event::Input`], since the last call:
-    /// by sending part of a large frame, or by reading from a full socket. Its PONG, or the PING
-    /// that asks for it, may be queued behind those bytes.
-    #[allow(dead_code, reason = "for sessions")]
-    pub(crate) fn take_progress(&mut self) -> bool {
-        mem::take(&mut self.has_progressed)
-    }
-
-    /// Takes back the bytes of an [`Event::Input`]. Call it before the next `await`.
-    pub(crate) fn consumed(&mut self, input: Bytes, consumed: Consumed) {
-        self.last_input_len = input.len();
+    /// Takes back the bytes that `poll_event` gave out, before the thread's next read.
+    fn keep_unused(&mut self, input: Bytes, consumed: Consumed) {
+        self.was_busy |= matches!(consumed, Consumed::All { used: 0, .. });
         self.inbox.keep(input, consumed);
         if self.charged_input > 0 || self.inbox.has_unread() {
             self.charge_input();
@@ -134,10 +154,9 @@ impl Connection {
     }
 
     /// Writes a batch's output, gives other connections a turn, and returns when this one may
-    /// read again. Returns whether it had to wait for a receiver.
-    pub(crate) async fn flush(&mut self, unflushed: Unflushed, pace: Pace) -> bool {
+    /// read again. `is_small` describes the input that caused the batch.
+    async fn flush(&mut self, unflushed: Unflushed, pace: Pace, is_small: bool) {
         coalescing::note_deliveries(unflushed.deliveries);
-        let is_small = self.last_input_len <= SMALL_READ;
         if is_small && let Ok(_charge) = unflushed.try_postpone() {
             let_ready_tasks_run().await;
         }
@@ -145,13 +164,13 @@ impl Connection {
         let (now, congestion) = (Instant::now(), unflushed.write(pace));
         polling::note_batch(now, is_request && is_small);
         let is_paced = !congestion.is_empty() && Box::pin(self.wait_for(congestion)).await;
+        self.was_busy |= is_paced;
         self.inbox.is_throttled = is_paced || self.outbox.budget().is_half_used();
         // More input is ready after a large read or a full batch, so the task would not wait by
         // itself. Unlike `let_ready_tasks_run`, this lets the thread poll its other sockets.
         if !is_paced && (!is_small || self.inbox.has_unread()) {
             tokio::task::yield_now().await;
         }
-        is_paced
     }
 
     /// Returns whether any receiver was behind.
@@ -229,7 +248,7 @@ impl Connection {
         let status = self.outbox.poll(cx);
         self.is_notified |= status.is_notified;
         self.has_been_answered |= status.has_had_output;
-        self.has_progressed |= status.has_caught_up;
+        self.was_busy |= status.has_caught_up;
         let Some(earliest) = deadline.into_iter().chain(status.next_check).min() else {
             return (status, false);
         };
@@ -256,7 +275,7 @@ impl Connection {
         }
         let Some(mut writer) = self.outbox.detach() else { return };
         writer.set_close_code(reason.websocket_code(), &reason.to_string());
-        let farewell = async {
+        let hang_up = async {
             writer.shutdown().await?;
             while !matches!(reason, CloseReason::PeerClosed | CloseReason::ReadError)
                 && poll_fn(|cx| self.inbox.poll_input(cx)).await?.is_some()
@@ -265,7 +284,7 @@ impl Connection {
             }
             std::io::Result::Ok(())
         };
-        _ = timeout(linger, farewell).await;
+        _ = timeout(linger, hang_up).await;
     }
 }
 

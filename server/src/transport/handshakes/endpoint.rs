@@ -4,17 +4,21 @@
 //! limits of time and size. The session that follows cannot tell the difference.
 
 use std::io;
+use std::sync::Arc;
 
 use socket2::SockRef;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::established::{Established, HandshakeError};
+use super::charging::charge_handshake;
+use super::established::Established;
 use super::failure_log::FailureLog;
 use crate::config::{self, HandshakeFirst, Options};
-use crate::transport::offload::Offload;
-use crate::transport::tls::{self, Acceptor, TlsError};
+use crate::transport::handshake_error::HandshakeError;
+use crate::transport::output::budget::Budget;
+use crate::transport::threads::offload::Offload;
+use crate::transport::tls::{Acceptor, TlsError};
 use crate::transport::websocket::WebSocketPort;
 
 /// The first byte of every TLS handshake.
@@ -83,6 +87,7 @@ impl Endpoint {
         mut socket: TcpStream,
         greeting: &[u8],
         offload: &Offload,
+        budget: &Arc<Budget>,
     ) -> Result<Established, HandshakeError> {
         // Boxed, so that a plain connection's task need not have room for their state.
         match &self.kind {
@@ -90,10 +95,14 @@ impl Endpoint {
                 greet_plainly(&mut socket, greeting).await?;
                 Ok(Established::plain(socket))
             }
-            Kind::Tls(port) => Box::pin(port.establish(socket, greeting, offload)).await,
+            Kind::Tls(port) => Box::pin(port.establish(socket, greeting, offload, budget)).await,
             Kind::WebSocket(port) => {
-                Box::pin(async { greet(port.upgrade(socket, offload).await?, greeting).await })
-                    .await
+                Box::pin(async {
+                    let upgrade = |socket| port.upgrade(socket, offload);
+                    let upgraded = charge_handshake(budget, socket, upgrade).await?;
+                    greet(Established::websocket(upgraded), greeting).await
+                })
+                .await
             }
         }
     }
@@ -111,6 +120,7 @@ impl TlsPort {
         mut socket: TcpStream,
         greeting: &[u8],
         offload: &Offload,
+        budget: &Arc<Budget>,
     ) -> Result<Established, HandshakeError> {
         let handshake_is_first = match self.handshake_first {
             HandshakeFirst::No => false,
@@ -130,8 +140,8 @@ impl TlsPort {
                 return Ok(Established::plain(socket));
             }
         }
-        let (stream, details) = self.acceptor.accept(socket, offload).await?;
-        let established = tls::established(stream, details);
+        let accept = |socket| self.acceptor.accept(socket, offload);
+        let established = Established::tls(charge_handshake(budget, socket, accept).await?);
         if handshake_is_first { greet(established, greeting).await } else { Ok(established) }
     }
 }

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use super::established::HandshakeError;
 use crate::logging::Throttle;
+use crate::transport::handshake_error::HandshakeError;
 
 /// The failures of one listener.
 #[derive(Default)]

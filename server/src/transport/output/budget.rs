@@ -28,13 +28,17 @@ pub(in crate::transport) struct Holding {
     pub bytes: usize,
 }
 
-/// Whether a holder's memory is likely to be freed without an eviction.
+/// What a holder is doing. The later ones have less to lose by an eviction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::transport) enum Activity {
+    /// Its memory is about to be freed anyway.
     Moving,
+    /// It is in a handshake.
+    Connecting,
+    /// Its peer has stopped reading, or stopped in the middle of a message.
     Stalled,
-    /// It has been cut already, and holds only its last message.
-    Cut,
+    /// It has been cut already, or is stuck in a handshake.
+    Expendable,
 }
 
 /// One holder's entry in the budget.
@@ -45,6 +49,12 @@ pub(in crate::transport) struct Entry {
     draining: usize,
     /// Its key among the holders, while it has a charge.
     key: Option<usize>,
+}
+
+impl Entry {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
 }
 
 pub(crate) struct Budget {
@@ -114,7 +124,7 @@ impl Budget {
         self.set_entry(entry, bytes, draining);
     }
 
-    /// Ends the charge of a holder that is being dropped.
+    /// Ends the charge of a holder that is going away.
     pub(in crate::transport) fn discharge(&self, entry: &mut Entry) {
         self.set_entry(entry, 0, 0);
     }

@@ -12,6 +12,7 @@ use std::time::Instant;
 
 use tokio::runtime::{Handle, Id};
 use tokio::task::{JoinHandle, unconstrained, yield_now};
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::budget::Charge;
 use super::outbox::Outbox;
@@ -40,6 +41,8 @@ pub(crate) struct Unflushed {
     pub deliveries: u64,
     /// The memory that the batch's frames take.
     pub bytes: usize,
+    /// For receivers on other nodes that are far behind. Each is cancelled when its wait is over.
+    pub pauses: Vec<CancellationToken>,
 }
 
 impl Unflushed {
@@ -82,7 +85,9 @@ impl Unflushed {
             }
         }
         write_all(&mut self.outboxes, pace);
-        Congestion { receivers: self.outboxes, writers }
+        self.pauses.retain(|pause| pace == Pace::ByReceivers && !pause.is_cancelled());
+        let pauses = self.pauses.into_iter().map(|it| Box::pin(it.cancelled_owned())).collect();
+        Congestion { receivers: self.outboxes, writers, pauses }
     }
 
     /// Removes the outboxes that have a socket, grouped by the thread that owns it.
@@ -136,11 +141,12 @@ pub(crate) struct Congestion {
     receivers: Vec<Arc<Outbox>>,
     /// The tasks that are writing a wide fan-out.
     writers: Vec<JoinHandle<Written>>,
+    pauses: Vec<Pin<Box<WaitForCancellationFutureOwned>>>,
 }
 
 impl Congestion {
     pub(crate) fn is_empty(&self) -> bool {
-        self.receivers.is_empty() && self.writers.is_empty()
+        self.receivers.is_empty() && self.writers.is_empty() && self.pauses.is_empty()
     }
 
     /// Ready once every socket has been offered its output.
@@ -163,6 +169,143 @@ impl Congestion {
             ready!(receiver.poll_room(cx));
             self.receivers.pop();
         }
+        while let Some(pause) = self.pauses.last_mut() {
+            ready!(pause.as_mut().poll(cx));
+            self.pauses.pop();
+        }
         Poll::Ready(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+    use std::io;
+    use std::task::Waker;
+    use std::thread::{self, ThreadId};
+    use std::time::Duration;
+
+    use midge_proto::Buffer;
+    use parking_lot::Mutex;
+    use tokio::io::AsyncWrite;
+    use tokio::runtime::Builder;
+
+    use super::*;
+    use crate::transport::close::CloseReason;
+    use crate::transport::output::budget::Budget;
+    use crate::transport::output::frames::Frames;
+    use crate::transport::output::pacing::OutputLimits;
+    use crate::transport::stream::Writer;
+
+    /// Sockets that take everything, and note the thread of each write.
+    #[derive(Clone, Default)]
+    struct Sockets(Arc<Mutex<Vec<ThreadId>>>);
+
+    impl Sockets {
+        /// Opens `count` on the current runtime.
+        fn open(&self, budget: &Arc<Budget>, count: usize) -> Vec<Arc<Outbox>> {
+            let limits = OutputLimits { max_pending: 1 << 20, write_deadline: Duration::MAX };
+            let outboxes: Vec<_> =
+                (0..count).map(|_| Outbox::new(budget.clone(), limits)).collect();
+            outboxes.iter().for_each(|outbox| outbox.attach(Box::new(self.clone())));
+            outboxes
+        }
+
+        fn writes(&self) -> usize {
+            self.0.lock().len()
+        }
+    }
+
+    impl Writer for Sockets {}
+
+    impl AsyncWrite for Sockets {
+        fn poll_write(
+            self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            bytes: &[u8],
+        ) -> Poll<io::Result<usize>> {
+            self.0.lock().push(thread::current().id());
+            Poll::Ready(Ok(bytes.len()))
+        }
+
+        fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+
+        fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+    }
+
+    /// Sends 100 bytes to each of `outboxes`.
+    fn publish(outboxes: &[Arc<Outbox>]) -> Congestion {
+        for outbox in outboxes {
+            let mut frames = Frames::default();
+            frames.put(&[b'x'; 100]);
+            outbox.push(frames);
+        }
+        let bytes = 100 * outboxes.len();
+        Unflushed { outboxes: outboxes.to_vec(), bytes, ..Unflushed::default() }.flush_paced()
+    }
+
+    #[tokio::test]
+    async fn a_wide_fan_out_is_written_in_turns_and_charged_meanwhile() {
+        let (sockets, budget) = (Sockets::default(), Budget::new(1 << 20));
+        let mut congestion = publish(&sockets.open(&budget, 1000));
+        assert_eq!(budget.used(), 100_000);
+        while sockets.writes() < 1000 {
+            let before = sockets.writes();
+            yield_now().await;
+            assert!(sockets.writes() - before <= 2 * WRITES_PER_TURN);
+        }
+        poll_fn(|cx| congestion.poll_room(cx)).await;
+        assert_eq!(budget.used(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_fan_out_that_is_narrow_or_has_no_memory_to_wait_in_is_written_at_once() {
+        for (count, limit) in [(NARROW_FAN_OUT, usize::MAX), (1000, 100_000)] {
+            let sockets = Sockets::default();
+            assert!(publish(&sockets.open(&Budget::new(limit), count)).is_empty());
+            assert_eq!(sockets.writes(), count);
+        }
+    }
+
+    #[test]
+    fn each_thread_writes_its_own_share_of_a_wide_fan_out() {
+        let budget = Budget::new(usize::MAX);
+        let owners = [100, 30, MIN_SHARE, MIN_SHARE - 1].map(|count| {
+            let runtime = Builder::new_multi_thread().worker_threads(1).build().unwrap();
+            let sockets = Sockets::default();
+            let outboxes = runtime.block_on(async { sockets.open(&budget, count) });
+            (runtime, sockets, outboxes)
+        });
+        let all: Vec<_> = owners.iter().flat_map(|(.., outboxes)| outboxes.clone()).collect();
+        let mut congestion = publish(&all);
+        futures::executor::block_on(poll_fn(|cx| congestion.poll_room(cx)));
+        for (runtime, sockets, outboxes) in owners {
+            let owner = runtime.block_on(runtime.spawn(async { thread::current().id() })).unwrap();
+            let writer = if outboxes.len() < MIN_SHARE { thread::current().id() } else { owner };
+            assert_eq!(*sockets.0.lock(), vec![writer; outboxes.len()]);
+        }
+    }
+
+    #[test]
+    fn a_full_internal_outbox_holds_its_publishers_until_its_frames_are_done_with() {
+        let outbox = [Outbox::internal(Budget::new(1), 150)];
+        let cx = &mut Context::from_waker(Waker::noop());
+        assert!(publish(&outbox).is_empty());
+        let mut congestion = publish(&outbox);
+        let Poll::Ready(taken) = outbox[0].poll_take(cx) else { panic!("nothing was queued") };
+        assert_eq!(taken.runs().map(<[u8]>::len).sum::<usize>(), 200);
+        assert!(congestion.poll_room(cx).is_pending());
+        drop(taken);
+        assert!(congestion.poll_room(cx).is_ready());
+
+        publish(&outbox);
+        let mut congestion = publish(&outbox);
+        assert!(congestion.poll_room(cx).is_pending());
+        outbox[0].close(CloseReason::Shutdown);
+        assert!(congestion.poll_room(cx).is_ready());
     }
 }

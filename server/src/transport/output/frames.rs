@@ -102,8 +102,7 @@ impl Frames {
         }
     }
 
-    pub(super) fn splice(&mut self, payload: bytes::Bytes) {
-        let payload = Payload::Charged(payload);
+    pub(super) fn splice(&mut self, payload: Payload) {
         self.spliced_len += payload.bytes().len();
         self.spliced.push((self.filled, payload));
     }
@@ -191,7 +190,7 @@ mod tests {
     fn frames(before: &[u8], shared: &'static [u8], after: &[u8]) -> Frames {
         let mut frames = Frames::pooled();
         frames.put(before);
-        frames.splice(bytes::Bytes::from_static(shared));
+        frames.splice(bytes::Bytes::from_static(shared).into());
         frames.put(after);
         frames
     }

@@ -32,7 +32,11 @@ pub(crate) enum Condition {
 pub(crate) enum Pace {
     /// A client: it waits while a draining receiver is over its high-water mark.
     ByReceivers,
-    /// A route, which carries everybody's traffic. A receiver that it takes past its limit is cut.
+    /// A route whose peer has its own clients wait. The route does not wait, and what is still on
+    /// its way does not cut a draining receiver.
+    ByPeer,
+    /// Any other route. It carries everybody's traffic, so a receiver that it takes past its limit
+    /// is cut.
     Never,
     /// The node itself: its PINGs and INFOs neither wait nor cut a receiver that others wait for.
     Incidental,
@@ -57,14 +61,17 @@ impl OutputLimits {
 pub(super) struct Progress {
     last_write: Instant,
     patient_until: Instant,
+    /// Only a write that finds the socket still full sets this, and not the clock alone, so that a
+    /// reader is not blamed when the node's own thread was kept from running.
+    is_stalled: bool,
 }
 
 impl Progress {
     pub(super) fn new(now: Instant) -> Self {
-        Self { last_write: now, patient_until: now + GRACE }
+        Self { last_write: now, patient_until: now + GRACE, is_stalled: false }
     }
 
-    /// Notes that the socket took `written` bytes, leaving `backlog`.
+    /// Notes that a write to the socket took `written` bytes, leaving `backlog`.
     pub(super) fn record(
         &mut self,
         now: Instant,
@@ -78,11 +85,11 @@ impl Progress {
             self.patient_until = (self.patient_until.max(now) + earned).min(now + MAX_SAVED);
             self.last_write = now;
         }
+        self.is_stalled = now >= self.patient_until;
     }
 
-    /// Until when the receiver counts as draining, unless it takes more.
-    pub(super) fn draining_until(&self, now: Instant) -> Option<Instant> {
-        (now < self.patient_until).then_some(self.patient_until)
+    pub(super) fn is_stalled(&self) -> bool {
+        self.is_stalled
     }
 
     /// When the receiver is cut, unless it takes more.
@@ -91,9 +98,9 @@ impl Progress {
     }
 
     /// The next time at which the receiver's standing changes, unless it takes more.
-    pub(super) fn next_check(&self, now: Instant, limits: OutputLimits) -> Instant {
+    pub(super) fn next_check(&self, limits: OutputLimits) -> Instant {
         let deadline = self.deadline(limits);
-        self.draining_until(now).map_or(deadline, |until| until.min(deadline))
+        if self.is_stalled { deadline } else { self.patient_until.min(deadline) }
     }
 }
 
@@ -111,10 +118,8 @@ mod tests {
         let mut progress = Progress::new(start);
         let waits = |&ms: &u64| {
             let now = start + Duration::from_millis(ms);
-            if ms % every_ms == 0 {
-                progress.record(now, bytes, 32 * MIB, LIMITS);
-            }
-            progress.draining_until(now + Duration::from_micros(500)).is_some()
+            progress.record(now, if ms % every_ms == 0 { bytes } else { 0 }, 32 * MIB, LIMITS);
+            !progress.is_stalled() && progress.next_check(LIMITS) > now + Duration::from_micros(500)
         };
         (1..=10_000).filter(waits).count()
     }
@@ -139,7 +144,7 @@ mod tests {
         let start = Instant::now();
         let mut progress = Progress::new(start);
         (0..100).for_each(|_| progress.record(start, 30 * MIB, MIB, LIMITS));
-        assert_eq!(progress.draining_until(start), Some(start + MAX_SAVED));
+        assert_eq!(progress.next_check(LIMITS), start + MAX_SAVED);
     }
 
     #[test]

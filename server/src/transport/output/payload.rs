@@ -53,13 +53,6 @@ impl Payload {
     }
 }
 
-impl Budget {
-    /// Charges `payload` once, for as long as any outbox holds the result.
-    pub(super) fn share(self: &Arc<Self>, bytes: Bytes) -> Bytes {
-        Bytes::from_owner(ChargedBytes { _charge: self.charge(bytes.len()), bytes })
-    }
-}
-
 struct ChargedBytes {
     bytes: Bytes,
     _charge: Charge,

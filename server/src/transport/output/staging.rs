@@ -8,17 +8,19 @@ use std::sync::Arc;
 use bytes::Bytes;
 use midge_proto::{Buffer, Encode, Escaped};
 
+use super::flush::Unflushed;
 use super::frames::Frames;
-use crate::transport::{CloseReason, Condition, Outbox, Traffic, Unflushed};
+use super::outbox::Outbox;
+use super::pacing::Condition;
+use super::payload::Payload;
+use super::traffic::Traffic;
+use crate::transport::close::CloseReason;
 
 /// From this size a payload is cheaper to refer to than to copy.
 const SHARE_FROM: usize = 16 << 10;
 
 /// From this size it is worth sharing between backlogs, to save memory.
 const SHARE_BACKLOGGED_FROM: usize = 256;
-
-/// From this size a payload fills enough of the buffer it came in to keep that alive for long.
-const PIN_FROM: usize = 512 << 10;
 
 /// A batch ends once it has staged this much, plus an allowance per receiver that lets a wide
 /// fan-out still make large writes.
@@ -39,19 +41,19 @@ struct Stage {
 struct Common {
     /// The buffer that the batch's payloads lie in.
     input: Bytes,
-    /// The payload last seen by the sharing code: its address, and its shared form if it has one.
-    latest: (usize, Option<Bytes>),
+    /// The latest payload that could be shared: its address and length, and its shared form.
+    latest: ((usize, usize), Option<Payload>),
     room: isize,
     is_tracing: bool,
-    /// For a clear receiver and for a backlogged one, the size from which a message needs more
-    /// thought than copying.
+    /// For a clear receiver and for a backlogged one, the size below which a message is simply
+    /// copied. It is 0 while frames are logged.
     simple_below: [usize; 2],
 }
 
 #[derive(Default)]
 pub(crate) struct Staging {
     stages: Vec<Stage>,
-    /// By outbox slot, where its stage may be. Stale entries are found out by comparing.
+    /// By outbox slot, where its stage may be. An entry counts only if that stage has the outbox.
     positions: Vec<u32>,
     common: Common,
     /// All the room that the batch has been given so far.
@@ -124,6 +126,7 @@ impl Staging {
                 frames.recycle();
             } else {
                 outbox.sent.add(traffic);
+                unflushed.bytes += frames.footprint();
                 outbox.push(frames);
                 unflushed.outboxes.push(outbox);
                 unflushed.deliveries += traffic.msgs;
@@ -202,22 +205,18 @@ impl Output<'_> {
         if !input.as_ptr_range().contains(&payload.as_ptr()) {
             return false;
         }
-        let is_repeat = latest.0 == payload.as_ptr().addr();
+        let is_repeat = latest.0 == (payload.as_ptr().addr(), payload.len());
         if !is_repeat {
-            *latest = (payload.as_ptr().addr(), None);
+            *latest = ((payload.as_ptr().addr(), payload.len()), None);
         }
-        let shared = if self.condition == Condition::Clear && payload.len() < PIN_FROM {
-            // Most likely written before the next read. At worst a receiver pins one buffer.
-            input.slice_ref(payload)
-        } else if payload.len() < SHARE_FROM && !is_repeat {
+        let will_wait = self.condition != Condition::Clear;
+        if will_wait && payload.len() < SHARE_FROM && !is_repeat {
             return false;
-        } else {
-            let lasting = || match payload.len() {
-                PIN_FROM.. => input.slice_ref(payload),
-                _ => Bytes::copy_from_slice(payload),
-            };
-            latest.1.get_or_insert_with(|| self.outbox.budget().share(lasting())).clone()
-        };
+        }
+        let mut shared = latest.1.get_or_insert_with(|| input.slice_ref(payload).into()).clone();
+        if will_wait {
+            shared.charge(self.outbox.budget());
+        }
         *room -= payload.len() as isize;
         self.frames.splice(shared);
         true

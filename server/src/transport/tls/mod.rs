@@ -23,13 +23,13 @@ use tokio_rustls::TlsAcceptor;
 pub(crate) use self::certificate::CertificateNames;
 pub use self::configs::TlsError;
 use super::buffered::{BufferedSocket, Gather};
-use super::established::{Established, HandshakeError};
-use super::offload::Offload;
+use super::handshake_error::HandshakeError;
 use super::stream::{Reader, Stream, Writer};
+use super::threads::offload::Offload;
 use crate::config::{self, Tls};
 
 /// Encrypted bytes that may wait for the socket, and so the size of a system call.
-const WRITE_BUFFER: usize = 128 * 1024;
+pub(super) const WRITE_BUFFER: usize = 128 * 1024;
 
 /// A connection whose handshake is done.
 pub(crate) type TlsStream = tokio_rustls::TlsStream<BufferedSocket>;
@@ -100,14 +100,13 @@ impl Acceptor {
     /// Runs the handshake, which must start with the next byte.
     pub async fn accept(
         &self,
-        socket: TcpStream,
+        socket: impl Into<BufferedSocket>,
         offload: &Offload,
     ) -> Result<(TlsStream, TlsDetails), HandshakeError> {
         if self.rate_limit.as_ref().is_some_and(|limit| !limit.admits(Instant::now())) {
             return Err(HandshakeError::RateLimited);
         }
-        let (accepting, trusted) =
-            (self.acceptor.accept(BufferedSocket::new(socket)), self.trusted.clone());
+        let (accepting, trusted) = (self.acceptor.accept(socket.into()), self.trusted.clone());
         let handshake = async move {
             let stream = Refusal::capture(accepting).await.map_err(HandshakeError::from_tls)?;
             if let Some(trusted) = trusted {
@@ -154,16 +153,16 @@ impl RouteTls {
     /// Runs the handshake with a peer that dialled this node.
     pub async fn accept(
         &self,
-        socket: TcpStream,
+        socket: impl Into<BufferedSocket>,
         offload: &Offload,
-    ) -> Result<Established, HandshakeError> {
+    ) -> Result<(TlsStream, TlsDetails), HandshakeError> {
         let (stream, details) = self.acceptor.accept(socket, offload).await?;
         if let Some(hosts) = &self.known_hosts {
             require(&stream, "it names no host of the configured routes", |shown| {
                 hosts.iter().any(|host| midge_tls::has_name(shown, host))
             })?;
         }
-        Ok(established(stream, details))
+        Ok((stream, details))
     }
 
     /// Runs the handshake with a dialled peer, whose certificate must be for `host` or an alias.
@@ -173,38 +172,34 @@ impl RouteTls {
         host: &str,
         mut aliases: Vec<String>,
         offload: &Offload,
-    ) -> Result<Established, HandshakeError> {
+    ) -> Result<(TlsStream, TlsDetails), HandshakeError> {
         // The first entry goes out as SNI, by which a peer with several certificates picks one.
         // So a name comes before the bare address.
         aliases.push(host.to_owned());
         let connector = self.connector.clone();
         // Making the first flight generates keys, so that belongs on the other thread too.
         let handshake = async move {
-            let socket = BufferedSocket::new(socket);
+            let socket = BufferedSocket::from(socket);
             let connecting = connector.connect(&aliases[0], &aliases[1..], socket);
             connecting.await.map_err(HandshakeError::from_tls)
         };
-        let (stream, details) = self.acceptor.checks.complete(handshake, offload).await?;
-        Ok(established(stream, details))
+        self.acceptor.checks.complete(handshake, offload).await
     }
 }
 
 /// Splits a TLS connection into the halves that a session uses.
-pub(super) fn established(stream: TlsStream, details: TlsDetails) -> Established {
+pub(super) fn split(stream: TlsStream) -> Stream {
     let (reader, writer) = tokio::io::split(stream);
-    let stream = Stream { reader: Box::new(Gather::new(reader)), writer: Box::new(writer) };
-    Established {
-        stream,
-        tls: Some(Arc::new(details)),
-        cookies: None,
-        forwarded_for: None,
-        probation: None,
-    }
+    Stream { reader: Box::new(Gather::new(reader)), writer: Box::new(writer) }
 }
 
 impl Reader for ReadHalf<TlsStream> {}
 
-impl Writer for WriteHalf<TlsStream> {}
+impl Writer for WriteHalf<TlsStream> {
+    fn buffer_size(&self) -> usize {
+        WRITE_BUFFER
+    }
+}
 
 /// The time limit and the pins, which apply to accepted and dialled peers alike.
 struct HandshakeChecks {

@@ -35,23 +35,29 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Carrier for T {}
 /// The largest message that a peer may send, in bytes.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct MessageLimits {
-    pub stranger: usize,
-    pub authenticated: usize,
+    pub before_login: usize,
+    pub after_login: usize,
 }
 
 /// Holds a connection to small messages until its session has authenticated it.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Probation {
-    is_over: Arc<AtomicBool>,
+pub(crate) struct PreAuthLimit {
+    is_lifted: Arc<AtomicBool>,
 }
 
-impl Probation {
-    pub fn end(self) {
-        self.is_over.store(true, Ordering::Relaxed);
+impl PreAuthLimit {
+    pub fn lift(self) {
+        self.is_lifted.store(true, Ordering::Relaxed);
     }
 }
 
-pub(super) fn stream(carrier: impl Carrier, limits: MessageLimits, probation: Probation) -> Stream {
+/// `carrier_buffer` is the output that the carrier may hold by itself.
+pub(super) fn stream(
+    carrier: impl Carrier,
+    carrier_buffer: usize,
+    limits: MessageLimits,
+    pre_auth_limit: PreAuthLimit,
+) -> Stream {
     let unfinished = Arc::<AtomicUsize>::default();
     let counter = unfinished.clone();
     let carrier = InspectReader::new(carrier, move |read: &[u8]| {
@@ -61,20 +67,20 @@ pub(super) fn stream(carrier: impl Carrier, limits: MessageLimits, probation: Pr
     let reader = FrameReader {
         frames: frames.clone(),
         limits,
-        probation,
+        pre_auth_limit,
         unfinished,
         unread: Bytes::new(),
         owes_pong: false,
         should_pause: false,
     };
-    let writer = FrameWriter { frames, farewell: None };
+    let writer = FrameWriter { frames, carrier_buffer, close_frame: None };
     Stream { reader: Box::new(Gather::new(reader)), writer: Box::new(writer) }
 }
 
 struct FrameReader<C> {
     frames: Arc<Mutex<WebSocketStream<C>>>,
     limits: MessageLimits,
-    probation: Probation,
+    pre_auth_limit: PreAuthLimit,
     /// About how much the library holds of the next message.
     unfinished: Arc<AtomicUsize>,
     /// The rest of the last message. It is kept even when empty, so that the library starts a
@@ -87,11 +93,11 @@ struct FrameReader<C> {
 
 impl<C: Carrier> FrameReader<C> {
     fn is_authenticated(&self) -> bool {
-        self.probation.is_over.load(Ordering::Relaxed)
+        self.pre_auth_limit.is_lifted.load(Ordering::Relaxed)
     }
 
     fn limit(&self) -> usize {
-        if self.is_authenticated() { self.limits.authenticated } else { self.limits.stranger }
+        if self.is_authenticated() { self.limits.after_login } else { self.limits.before_login }
     }
 
     /// The payload of the next data message, or `None` at the end.
@@ -163,14 +169,19 @@ impl<C: Carrier> AsyncRead for FrameReader<C> {
 
 struct FrameWriter<C> {
     frames: Arc<Mutex<WebSocketStream<C>>>,
-    farewell: Option<Message>,
+    carrier_buffer: usize,
+    close_frame: Option<Message>,
 }
 
 impl<C: Carrier> Writer for FrameWriter<C> {
     fn set_close_code(&mut self, code: u16, reason: &str) {
         let code = CloseCode::try_from(code).ok().filter(|code| !code.is_reserved());
         let reason = &reason[..reason.floor_char_boundary(MAX_CLOSE_REASON)];
-        self.farewell = Some(Message::close(code, reason));
+        self.close_frame = Some(Message::close(code, reason));
+    }
+
+    fn buffer_size(&self) -> usize {
+        MAX_OUTGOING_FRAME + self.carrier_buffer
     }
 }
 
@@ -210,10 +221,10 @@ impl<C: Carrier> AsyncWrite for FrameWriter<C> {
     /// Unlike the library's own close, this does not wait for the peer's answer.
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let normal = || Message::close(Some(CloseCode::NORMAL_CLOSURE), "");
-        let farewell = self.farewell.take().unwrap_or_else(normal);
+        let close_frame = self.close_frame.take().unwrap_or_else(normal);
         let mut frames = self.frames.lock();
         // Refused if a close frame is already on its way.
-        let _ = frames.start_send_unpin(farewell);
+        let _ = frames.start_send_unpin(close_frame);
         ready!(frames.poll_flush_unpin(cx)).map_err(io_error)?;
         Pin::new(frames.get_mut()).poll_shutdown(cx)
     }

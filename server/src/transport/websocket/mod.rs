@@ -5,25 +5,34 @@
 mod frames;
 mod request;
 
-use std::sync::Arc;
+use std::net::IpAddr;
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-pub(crate) use self::frames::Probation;
+pub(crate) use self::frames::PreAuthLimit;
 use self::frames::{Carrier, MessageLimits};
-pub(crate) use self::request::{Cookies, Refusal};
+pub(crate) use self::request::Cookies;
 use super::buffered::BufferedSocket;
-use super::established::{Established, HandshakeError};
-use super::offload::Offload;
-use super::tls::{Acceptor, TlsDetails, TlsError};
+use super::handshake_error::HandshakeError;
+use super::stream::Stream;
+use super::threads::offload::Offload;
+use super::tls::{self, Acceptor, TlsDetails, TlsError};
 use crate::config::{self, Options};
 
 /// The size of an upgrade request, cookies and all.
 const MAX_REQUEST: u64 = 32 * 1024;
 /// Room in a message for the operations that a client sends along with its largest one.
 const BATCH_ALLOWANCE: usize = 128 * 1024;
+
+/// A connection whose upgrade has been accepted.
+pub(super) struct Upgraded {
+    pub stream: Stream,
+    pub tls: Option<TlsDetails>,
+    pub cookies: Cookies,
+    pub forwarded_for: Option<IpAddr>,
+    pub pre_auth_limit: PreAuthLimit,
+}
 
 pub(super) struct WebSocketPort {
     options: config::WebSocket,
@@ -36,17 +45,18 @@ impl WebSocketPort {
     pub fn new(node: &Options, options: &config::WebSocket) -> Result<Self, TlsError> {
         let handshake = node.max_control_line.saturating_add(BATCH_ALLOWANCE);
         // After a reconnect, clients send all that they have buffered as one message.
-        let authenticated = node.max_pending.max(node.max_payload.saturating_add(handshake));
+        let after_login = node.max_pending.max(node.max_payload.saturating_add(handshake));
         let is_open = !node.authorization.is_configured()
             && options.token.is_none()
             && options.user.is_none();
-        let stranger = if is_open { node.max_payload.saturating_add(handshake) } else { handshake };
+        let before_login =
+            if is_open { node.max_payload.saturating_add(handshake) } else { handshake };
         Ok(Self {
             options: options.clone(),
             // A list of origins says who else is welcome.
             is_local_only: node.local_listeners().websocket && options.allowed_origins.is_empty(),
             acceptor: options.tls.as_ref().map(Acceptor::for_clients).transpose()?,
-            limits: MessageLimits { stranger, authenticated },
+            limits: MessageLimits { before_login, after_login },
         })
     }
 
@@ -56,11 +66,11 @@ impl WebSocketPort {
 
     pub async fn upgrade(
         &self,
-        socket: TcpStream,
+        socket: BufferedSocket,
         offload: &Offload,
-    ) -> Result<Established, HandshakeError> {
+    ) -> Result<Upgraded, HandshakeError> {
         match &self.acceptor {
-            None => self.answer(BufferedSocket::new(socket), None).await,
+            None => self.answer(socket, None).await,
             Some(acceptor) => {
                 let (stream, details) = acceptor.accept(socket, offload).await?;
                 self.answer(stream, Some(details)).await
@@ -72,7 +82,7 @@ impl WebSocketPort {
         &self,
         mut carrier: impl Carrier + AsyncBufRead,
         tls: Option<TlsDetails>,
-    ) -> Result<Established, HandshakeError> {
+    ) -> Result<Upgraded, HandshakeError> {
         let exchange = async {
             let head = read_head(&mut carrier).await?;
             let verdict = request::judge(&head, &self.options, self.is_local_only);
@@ -85,18 +95,19 @@ impl WebSocketPort {
             if verdict.is_err() {
                 carrier.shutdown().await?;
             }
-            Ok::<_, HandshakeError>(verdict?)
+            verdict.map_err(|refusal| HandshakeError::Refused(refusal.into()))
         };
         let upgrade = timeout(self.options.handshake_timeout, exchange)
             .await
             .map_err(|_| HandshakeError::UpgradeTimeout)??;
-        let probation = Probation::default();
-        Ok(Established {
-            stream: frames::stream(carrier, self.limits, probation.clone()),
-            probation: Some(probation),
-            tls: tls.map(Arc::new),
+        let pre_auth_limit = PreAuthLimit::default();
+        let carrier_buffer = if tls.is_some() { tls::WRITE_BUFFER } else { 0 };
+        Ok(Upgraded {
+            stream: frames::stream(carrier, carrier_buffer, self.limits, pre_auth_limit.clone()),
+            tls,
+            cookies: upgrade.cookies,
             forwarded_for: upgrade.forwarded_for,
-            cookies: (upgrade.cookies != Cookies::default()).then(|| Box::new(upgrade.cookies)),
+            pre_auth_limit,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod clients;
 mod dialects;
+mod pacing;
 mod peer;
 #[cfg(unix)]
 mod processes;

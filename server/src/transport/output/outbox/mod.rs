@@ -10,7 +10,7 @@ mod state;
 
 use std::mem;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
@@ -47,8 +47,9 @@ pub(in crate::transport) struct Status {
 
 pub(crate) struct Outbox {
     slot: usize,
-    /// A copy of what `state` implies, for reading per message without the lock.
+    /// These two are copies of what `state` implies, for reading per message without the lock.
     condition: AtomicU8,
+    is_congested: AtomicBool,
     is_internal: bool,
     pub sent: Meter,
     budget: Arc<Budget>,
@@ -72,6 +73,7 @@ impl Outbox {
         Arc::new(Self {
             slot: SLOTS.lock().insert(()),
             condition: AtomicU8::new(Condition::Clear as u8),
+            is_congested: AtomicBool::new(false),
             is_internal: matches!(receiver, Receiver::Internal { .. }),
             sent: Meter::default(),
             budget,
@@ -108,6 +110,12 @@ impl Outbox {
         }
     }
 
+    /// Whether publishers should wait for it: it is far behind, but reading.
+    #[inline]
+    pub(crate) fn is_congested(&self) -> bool {
+        self.is_congested.load(Relaxed)
+    }
+
     /// Bytes that the socket has not taken yet.
     pub(crate) fn pending(&self) -> usize {
         self.state.lock().pending()
@@ -135,7 +143,6 @@ impl Outbox {
     }
 
     /// Sets whether a reader that is cut for being slow is sent `-ERR 'Slow Consumer'`.
-    #[allow(dead_code, reason = "for client sessions")]
     pub(crate) fn set_slow_consumer_notice(&self, is_sent: bool) {
         self.state.lock().wants_notice = is_sent;
     }
@@ -175,14 +182,14 @@ impl Outbox {
         let mut state = self.state.lock();
         state.ending.get_or_insert(Ending { reason, discarded: 0 });
         state.wake_owner();
-        self.settle(state, Instant::now());
+        self.settle(state);
     }
 
     /// Ends the connection without writing what is queued. Its peer gets a gapless prefix.
     pub(crate) fn cut(self: &Arc<Self>, reason: CloseReason) {
-        let (mut state, now) = (self.state.lock(), Instant::now());
-        state.cut(reason, &self.budget, now);
-        self.settle(state, now);
+        let mut state = self.state.lock();
+        state.cut(reason, &self.budget, Instant::now());
+        self.settle(state);
     }
 
     pub(super) fn push(&self, frames: Frames) {
@@ -207,12 +214,12 @@ impl Outbox {
             }
         }
         // Paced publishers may take a draining receiver past its limit, by one batch each.
-        let is_waited_for = pace != Pace::Never && state.holds_up_publishers(&self.budget, now);
+        let is_waited_for = pace != Pace::Never && state.holds_up_publishers(&self.budget);
         let is_over = state.progress.is_some() && state.pending() > state.limits().max_pending;
         if is_over && !is_waited_for && state.cut.is_none() {
             state.cut(CloseReason::MaxPending, &self.budget, now);
         }
-        self.settle(state, now);
+        self.settle(state);
         self.budget.enforce();
         is_waited_for && pace == Pace::ByReceivers
     }
@@ -221,7 +228,7 @@ impl Outbox {
     /// task notices when its reader stalls.
     pub(super) fn poll_room(&self, cx: &Context<'_>) -> Poll<()> {
         let mut state = self.state.lock();
-        if !state.holds_up_publishers(&self.budget, Instant::now()) {
+        if !state.holds_up_publishers(&self.budget) {
             return Poll::Ready(());
         }
         if !state.paced.iter().any(|waker| waker.will_wake(cx.waker())) {
@@ -235,7 +242,7 @@ impl Outbox {
         let (mut state, now) = (self.state.lock(), Instant::now());
         let since = state.held_input.filter(|&(held, _)| held <= bytes).map_or(now, |it| it.1);
         state.held_input = (bytes > 0 && state.cut.is_none()).then_some((bytes, since));
-        self.settle(state, now);
+        self.settle(state);
         self.budget.enforce();
     }
 
@@ -260,10 +267,10 @@ impl Outbox {
             has_had_output: mem::take(&mut state.has_had_output),
             has_caught_up: mem::take(&mut state.has_caught_up),
             is_drained: state.is_drained(),
-            next_check: state.progress.zip(now).map(|(it, now)| it.next_check(now, state.limits())),
+            next_check: state.progress.map(|progress| progress.next_check(state.limits())),
         };
-        if let Some(now) = now {
-            self.settle(state, now);
+        if now.is_some() {
+            self.settle(state);
         }
         status
     }
@@ -325,15 +332,19 @@ impl Outbox {
     }
 
     /// Brings the condition, the budget and the waiting publishers in line with `state`.
-    fn settle(self: &Arc<Self>, mut state: MutexGuard<'_, State>, now: Instant) {
-        let condition = state.condition(now);
+    fn settle(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
+        let condition = state.condition();
         if condition != self.condition() {
             self.condition.store(condition as u8, Relaxed);
         }
         let draining = if condition == Condition::Behind { state.pending() } else { 0 };
         let charge = state.charge();
         self.budget.recharge(self, &mut state.entry, charge, draining);
-        if !state.paced.is_empty() && !state.holds_up_publishers(&self.budget, now) {
+        let is_congested = state.holds_up_publishers(&self.budget);
+        if is_congested != self.is_congested() {
+            self.is_congested.store(is_congested, Relaxed);
+        }
+        if !is_congested && !state.paced.is_empty() {
             mem::take(&mut state.paced).into_iter().for_each(Waker::wake);
         }
     }
@@ -373,6 +384,6 @@ impl Drop for Taken {
     fn drop(&mut self) {
         let mut state = self.outbox.state.lock();
         state.in_flight.len = state.in_flight.len.saturating_sub(self.frames.len());
-        self.outbox.settle(state, Instant::now());
+        self.outbox.settle(state);
     }
 }

@@ -112,18 +112,18 @@ impl State {
         self.held_input.map_or(0, |(bytes, _)| bytes)
     }
 
-    pub fn condition(&self, now: Instant) -> Condition {
+    pub fn condition(&self) -> Condition {
         match (self.receiver, self.progress) {
             _ if self.ending.is_some() => Condition::Closed,
             (Receiver::Internal { capacity }, _) if self.pending() > capacity => Condition::Behind,
             (_, None) => Condition::Clear,
-            (_, Some(progress)) if progress.draining_until(now).is_some() => Condition::Behind,
-            (_, Some(_)) => Condition::Stalled,
+            (_, Some(progress)) if progress.is_stalled() => Condition::Stalled,
+            (_, Some(_)) => Condition::Behind,
         }
     }
 
-    pub fn holds_up_publishers(&self, budget: &Budget, now: Instant) -> bool {
-        self.condition(now) == Condition::Behind
+    pub fn holds_up_publishers(&self, budget: &Budget) -> bool {
+        self.condition() == Condition::Behind
             && match self.receiver {
                 Receiver::Socket(limits) => {
                     self.pending() > limits.high_water() || budget.is_tight()
@@ -146,10 +146,10 @@ impl State {
     }
 
     pub fn holding(&self, now: Instant) -> Holding {
-        let is_stalled = self.progress.is_some_and(|it| it.draining_until(now).is_none())
+        let is_stalled = self.progress.is_some_and(|it| it.is_stalled())
             || self.held_input.is_some_and(|(_, since)| now > since + INPUT_STALLS_AFTER);
         let activity = match self.cut {
-            Some(_) => Activity::Cut,
+            Some(_) => Activity::Expendable,
             None if is_stalled => Activity::Stalled,
             None => Activity::Moving,
         };
