@@ -1,7 +1,9 @@
 //! JetStream: streams, their consumers, and the API that manages them.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 mod codec;
+mod consumer;
+mod context;
 mod error;
 mod json;
 mod names;

@@ -19,8 +19,8 @@ pub(crate) trait Network {
     /// there should pause; the stream reports a change of interest when it may go on. Takes no lock.
     fn is_behind(&self, subject: Subject<&[u8]>) -> bool;
 
-    /// Asks to be told when exact interest in `subject` comes or goes. Watches are counted.
-    fn watch(&mut self, subject: Subject<&[u8]>);
+    /// Asks to be told when exact interest in `subject` comes or goes. The news has `tag`.
+    fn watch(&mut self, subject: Subject<&[u8]>, tag: u32);
 
-    fn unwatch(&mut self, subject: Subject<&[u8]>);
+    fn unwatch(&mut self, subject: Subject<&[u8]>, tag: u32);
 }
