@@ -2,7 +2,7 @@
 
 use midge_proto::SubjectError;
 
-/// Why two subjects do not make a [`Transform`].
+/// Why two subjects do not make a [`Transform`](super::Transform).
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TransformError {
     /// The source or destination is malformed.
