@@ -16,6 +16,7 @@ mod transport;
 mod two_generation_map;
 
 pub use client::PROTOCOL_VERSION;
+pub use jetstream::StoreError;
 #[doc(hidden)]
 pub use node::testing;
 pub use node::{Addresses, Node, ReloadError, StartError, check, start, start_reloadable};

@@ -48,4 +48,4 @@ pub(crate) use handle::Broker;
 pub(crate) use inspect::{Inspector, SubscriptionView};
 pub(crate) use interest::{RemoteSpec, SnapshotCursor, SubSpec};
 pub(crate) use pipeline::{Denied, Outcome, REQUEST_INFO};
-pub(crate) use shared::ServerIdentity;
+pub(crate) use shared::{IMPORTED_REPLY, ServerIdentity};

@@ -10,7 +10,7 @@ use super::account::Directory;
 use super::endpoint::Link;
 
 /// How the reply subject of an imported request starts. No client may send such a reply subject.
-pub(super) const IMPORTED_REPLY: &str = "_R_.";
+pub(crate) const IMPORTED_REPLY: &str = "_R_.";
 
 /// How the node names itself in trace reports and in `Nats-Request-Info`.
 #[derive(Debug, Clone, Default, serde::Serialize)]

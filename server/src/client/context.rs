@@ -18,6 +18,8 @@ use crate::transport::{CloseReason, Offload};
 
 /// The nats-server release whose core protocol midge speaks. INFO gives it as `version`.
 pub const PROTOCOL_VERSION: &str = "2.15.0";
+/// The highest level of the JetStream API that is complete.
+pub(crate) const API_LEVEL: u8 = 1;
 
 /// The longest that a reload waits for sessions to apply it. One that is still in a handshake
 /// applies it before its first operation.
@@ -165,6 +167,7 @@ impl ClientContext {
             true => (self.node.websocket_port, &presence.ws_connect_urls),
             false => (self.node.client_port, &presence.connect_urls),
         };
+        let jetstream = settings.options.jetstream.as_ref();
         Info {
             proto: 1,
             host: port.address.host.clone(),
@@ -177,6 +180,9 @@ impl ClientContext {
             tls_required: port.endpoint.tls_required(),
             tls_verify: port.endpoint.tls_verify(),
             tls_available: port.endpoint.tls_available(),
+            jetstream: jetstream.is_some(),
+            api_lvl: jetstream.map(|_| API_LEVEL.into()),
+            domain: jetstream.and_then(|jetstream| jetstream.domain.clone()),
             cluster: presence.cluster.clone(),
             connect_urls: connect_urls.clone(),
             ldm: presence.is_lame_duck,

@@ -17,7 +17,7 @@ mod session;
 mod settings;
 
 pub use context::PROTOCOL_VERSION;
-pub(crate) use context::{ClientContext, NodeIdentity};
+pub(crate) use context::{API_LEVEL, ClientContext, NodeIdentity};
 pub(crate) use lifecycle::{run, serve};
 pub(crate) use registry::{ClientEvent, Totals};
 pub(crate) use settings::Settings;

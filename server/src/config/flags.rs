@@ -42,7 +42,7 @@ const FLAGS: &[(&str, &[Flag])] = &[
         Flag("https_port ms", "PORT", "https_port", "Port for HTTPS monitoring"),
         Flag("config c", "FILE", "", "Config file; flags override it"),
         Flag("check t", "", "", "Check the configuration and exit"),
-        Flag("ignore_unsupported", "", "", "Start without the features that midge lacks, such as JetStream"),
+        Flag("ignore_unsupported", "", "", "Start without the features that midge lacks, such as leaf nodes"),
         Flag("signal sl", "NAME[=PID|PIDFILE]", "", "Signal a running server: reload, reopen, ldm, term, quit or stop"),
         Flag("pid P", "FILE", "pid_file", "File to write the process id to"),
         Flag("ports_file_dir", "DIR", "ports_file_dir", "Folder for a file that lists the listeners' URLs"),
@@ -82,9 +82,11 @@ const FLAGS: &[(&str, &[Flag])] = &[
         Flag("no_advertise", "", "cluster.no_advertise", "Tell clients of no other node"),
         Flag("cluster_dialect", "DIALECT", "cluster.dialect", "auto, or gnatsd to speak its route protocol only [default: auto]"),
     ]),
+    ("JetStream", &[
+        Flag("jetstream js", "", "jetstream.enabled", "Serve streams, key-value stores and object stores"),
+        Flag("store_dir sd", "DIR", "store_dir", "Folder for their data [default: midge/NAME in the user's data folder]"),
+    ]),
     ("For compatibility", &[
-        Flag("jetstream js", "", "jetstream", "Refused, unless with --ignore_unsupported"),
-        Flag("store_dir sd", "DIR", "store_dir", "No effect"),
         Flag("connect_retries", "COUNT", "cluster.connect_retries", "No effect"),
         Flag("profile", "PORT", "prof_port", "No effect"),
     ]),

@@ -24,6 +24,7 @@ impl Options {
         self.validate_listeners()?;
         self.validate_http()?;
         self.validate_accounts()?;
+        self.validate_jetstream()?;
         self.validate_users()
     }
 
@@ -162,6 +163,29 @@ impl Options {
         mentioned.try_for_each(|name| {
             require(declared.contains(&**name), "accounts", format!("there is no account `{name}`"))
         })
+    }
+
+    fn validate_jetstream(&self) -> Result<()> {
+        let Some(jetstream) = &self.jetstream else { return Ok(()) };
+        let check = |holds, reason: &str| require(holds, "jetstream", reason);
+        check(self.cluster.is_none(), "midge does not support JetStream in a cluster")
+            .map_err(|error| error.advise("remove it, or start with --ignore_unsupported"))?;
+        check(self.headers, "JetStream needs headers, which `no_header_support` turns off")?;
+        check(jetstream.max_buffered_size > 0, "`max_buffered_size` must be above 0")?;
+        let is_token = |domain: &str| {
+            let is_forbidden = |c: char| c.is_whitespace() || c.is_control() || ".*>".contains(c);
+            !domain.is_empty() && !domain.contains(is_forbidden)
+        };
+        check(
+            jetstream.domain.as_deref().is_none_or(is_token),
+            "`domain` is one token of a subject, without `.`, `*` or `>`",
+        )?;
+        let mut with_streams = self.accounts.iter().filter(|account| account.jetstream.is_some());
+        require(
+            with_streams.all(|account| Some(&account.name) != self.system_account.as_ref()),
+            "accounts",
+            "the system account cannot have JetStream",
+        )
     }
 
     fn validate_users(&self) -> Result<()> {

@@ -91,6 +91,10 @@ impl<'a> Reader<'a> {
         self.0.split_off(..length).ok_or(Malformed)
     }
 
+    pub fn text(&mut self) -> Result<&'a str, Malformed> {
+        str::from_utf8(self.bytes()?).map_err(|_| Malformed)
+    }
+
     pub fn json<T: DeserializeOwned>(&mut self) -> Result<T, Malformed> {
         serde_json::from_slice(self.bytes()?).map_err(|_| Malformed)
     }

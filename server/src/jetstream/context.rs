@@ -19,8 +19,6 @@ use super::time::Timestamp;
 
 /// All that a command may depend on, so that every replica gets the same result.
 pub(crate) struct Applying<'a> {
-    /// The command's time, which never falls.
-    pub time: Timestamp,
     pub config: &'a StreamConfig,
     pub log: &'a MessageLog,
     /// Sequences that the stream's retention policy now removes. Holes among them do no harm.

@@ -46,6 +46,10 @@ impl ApiError {
         Self { code, err_code, description: description.to_string().into() }
     }
 
+    pub fn bad_request(why: impl Display) -> Self {
+        Self::new(400, 10003, format_args!("bad request: {why}"))
+    }
+
     pub fn invalid_json(cause: impl Display) -> Self {
         Self::new(400, 10025, format_args!("invalid JSON: {cause}"))
     }

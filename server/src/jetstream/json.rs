@@ -27,6 +27,19 @@ pub(crate) fn parse<T: DeserializeOwned>(body: &[u8], strict: bool) -> Result<T,
     Ok(parsed)
 }
 
+/// Reads the body of a request that is sent at a high rate, and ignores unknown fields. Nearly
+/// all of them are plain, and need no tree of values.
+pub(crate) fn parse_quickly<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
+    let (mut reader, mut is_plain) = (serde_json::Deserializer::from_slice(body), true);
+    match serde_ignored::deserialize(&mut reader, |_| is_plain = false) {
+        Ok(parsed) if is_plain && body.starts_with(b"{") && reader.end().is_ok() => Some(parsed),
+        _ => {
+            let fields: Map<String, Value> = serde_json::from_slice(body).ok()?;
+            T::deserialize(normalize(fields.into())).ok()
+        }
+    }
+}
+
 /// Lowers the case of names and drops unset fields. The keys of `metadata` are the user's own.
 fn normalize(value: Value) -> Value {
     match value {

@@ -1,17 +1,52 @@
 //! JetStream: streams, their consumers, and the API that manages them.
-#![allow(dead_code, unused_imports)]
+//!
+//! To the broker it is a set of internal endpoints. Its work runs on threads of its own, so no
+//! disk ever delays core traffic. Each row uses only the rows below it.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `report`, `service`, `folder` | Monitoring; start, reload and stop; where the store is |
+//! | `api` | An account's API: answers a request, or passes it to its stream |
+//! | `runtime` | A running stream: turns its input into commands, and their results into replies |
+//! | `account`, `catalog`, `handle`, `quota` | Which streams exist, and what they use |
+//! | `replica`, `commit` | One copy of a stream; where its commands commit |
+//! | `machine` | A stream as a deterministic function of its commands |
+//! | `consumer` | Consumers: their part of that state, and their deliveries |
+//! | `context`, `port`, `scheduler` | What consumers may do; the broker; the threads |
+//! | The rest | Configs, errors and other plain types |
 
+mod account;
+mod api;
+mod catalog;
 mod codec;
+mod commit;
+mod config_rules;
 mod consumer;
 mod context;
 mod error;
+mod folder;
+mod handle;
+mod info;
 mod json;
+mod machine;
 mod names;
 mod network;
 mod output;
+mod overlap;
+mod port;
 mod proposals;
+mod quota;
+mod replica;
+mod report;
 mod request;
 mod responder;
+mod runtime;
+mod scheduler;
 mod scope;
+mod service;
 mod stream_config;
 mod time;
+
+pub use folder::StoreError;
+pub(crate) use report::{HealthOptions, JszOptions, Overview, Reporter, Unhealthy};
+pub(crate) use service::{JetStream, Recovery};

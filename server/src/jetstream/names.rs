@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
-/// The highest level of the API that is complete.
-pub(crate) const API_LEVEL: u8 = 1;
+use midge_proto::Headers;
+
+pub(crate) use crate::client::API_LEVEL;
+use crate::client::PROTOCOL_VERSION;
+
 pub(crate) const MAX_NAME: usize = 255;
 pub(crate) const MAX_DESCRIPTION: usize = 4096;
 pub(crate) const MAX_METADATA: usize = 128 * 1024;
@@ -21,6 +24,14 @@ pub(crate) fn has_path_separator(name: &str) -> bool {
     name.contains(['/', '\\'])
 }
 
+/// Whether a request's `Nats-Required-Api-Level` is one that midge cannot meet.
+pub(crate) fn needs_later_level(headers: Headers<'_>) -> bool {
+    headers.get("Nats-Required-Api-Level").is_some_and(|level| {
+        let level = str::from_utf8(level).ok().and_then(|level| level.parse::<u8>().ok());
+        level.is_none_or(|level| level > API_LEVEL)
+    })
+}
+
 pub(crate) fn metadata_size(metadata: &Metadata) -> usize {
     metadata.iter().map(|(key, value)| key.len() + value.len()).sum()
 }
@@ -35,6 +46,6 @@ pub(crate) fn with_levels(metadata: &Metadata, required: u8) -> Metadata {
     let mut shown = metadata.clone();
     shown.insert("_nats.req.level".into(), required.to_string());
     shown.insert("_nats.level".into(), API_LEVEL.to_string());
-    shown.insert("_nats.ver".into(), crate::PROTOCOL_VERSION.into());
+    shown.insert("_nats.ver".into(), PROTOCOL_VERSION.into());
     shown
 }

@@ -65,10 +65,6 @@ impl Output {
         self.bytes.len() >= FULL
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = Outgoing<'_>> {
         let mut rest = &self.bytes[..];
         self.entries.iter().filter_map(move |lengths| {

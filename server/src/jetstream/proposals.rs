@@ -4,20 +4,10 @@
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(pub u64);
 
-/// What a command waits for before it is applied.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Durability {
-    /// Somebody will be told that it has happened, so it waits for the disk.
-    Synced,
-    /// Nobody is promised anything, so on one node it waits only for the commands before it.
-    Deferred,
-}
-
 /// A consumers' command that is not yet in the log.
 #[derive(Debug)]
 pub(crate) struct Proposal {
     pub ticket: Ticket,
-    pub durability: Durability,
     pub command: Vec<u8>,
 }
 
@@ -30,9 +20,9 @@ pub(crate) struct Proposals {
 
 impl Proposals {
     /// Queues a command for `Consumers::apply`.
-    pub fn propose(&mut self, durability: Durability, command: &[u8]) -> Ticket {
+    pub fn propose(&mut self, command: &[u8]) -> Ticket {
         let ticket = self.issue();
-        self.new.push(Proposal { ticket, durability, command: command.into() });
+        self.new.push(Proposal { ticket, command: command.into() });
         ticket
     }
 
@@ -44,10 +34,6 @@ impl Proposals {
     /// Whether that command, and so every one before it, has been applied or has failed.
     pub fn is_applied(&self, ticket: Ticket) -> bool {
         ticket <= self.applied
-    }
-
-    pub fn is_idle(&self) -> bool {
-        self.is_applied(self.last)
     }
 
     /// The ticket for a command of the stream's own.

@@ -21,7 +21,7 @@ pub(crate) struct Request {
     /// Who called, as the audit advisory shows it.
     pub client: Option<Value>,
     /// Shared by the open calls of an account, so that its reference count is their number.
-    pub slot: Arc<()>,
+    pub _slot: Arc<()>,
 }
 
 impl Request {

@@ -78,6 +78,10 @@ impl Responder<'_> {
         });
     }
 
+    pub fn refuse(&mut self, request: Request, error: ApiError) {
+        self.respond(request, Err::<Success, _>(error));
+    }
+
     /// Only answers, and returns the answer.
     pub fn respond_unaudited(
         &mut self,

@@ -10,6 +10,10 @@ pub(crate) struct Scope {
     pub server_name: String,
     pub domain: Option<String>,
     pub max_payload: usize,
+    /// The bytes of publishes that may wait for one stream before their senders are paced.
+    pub max_buffered: usize,
+    /// The most that a batched direct get sends, which a client's connection must be able to hold.
+    pub max_batch_bytes: u64,
     pub limits: ConsumerLimits,
     pub calls: Arc<CallCounts>,
 }

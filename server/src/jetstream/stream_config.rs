@@ -10,6 +10,15 @@ use super::json::is_default;
 use super::names::{self, Metadata};
 use super::time::Nanos;
 
+/// The highest sequence that a request may move a stream to. Clients read sequences as signed.
+pub(crate) const MAX_SEQUENCE: u64 = 1 << 62;
+
+/// A limit of a config as a number to compare with, where -1 is above everything.
+#[inline]
+pub(crate) fn limit(configured: i64) -> u64 {
+    if configured > 0 { configured as u64 } else { u64::MAX }
+}
+
 /// Limits are -1 for none, once the defaults are filled in.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -21,7 +21,7 @@ type Answer = fn(&Observer, Query<'_>) -> Result<Reply, BadOption>;
 
 /// Replies that take no time and no contended lock. They are built on the control thread.
 const IMMEDIATE: &[(&str, Answer)] =
-    &[("/", |_, _| Ok(status_page::index())), ("/healthz", |node, _| Ok(health(node)))];
+    &[("/", |_, _| Ok(status_page::index())), ("/healthz", health)];
 
 /// Replies whose size does not grow with the number of clients or subscriptions.
 const SUMMARIES: &[(&str, Answer)] = &[
@@ -29,7 +29,6 @@ const SUMMARIES: &[(&str, Answer)] = &[
     ("/varz", |node, _| Ok(Reply::json(node.varz()))),
     ("/accountz", |node, query| node.accountz(&query.text("acc")).map(Reply::json)),
     ("/accstatz", account_statistics),
-    ("/jsz", |node, _| Ok(Reply::json(node.jsz()))),
     ("/leafz", |node, _| Ok(Reply::json(node.leafz()))),
     ("/gatewayz", |node, _| Ok(Reply::json(node.gatewayz()))),
 ];
@@ -38,6 +37,7 @@ const SUMMARIES: &[(&str, Answer)] = &[
 const LISTINGS: &[(&str, Answer)] = &[
     ("/connz", |node, query| node.connz(query.connz()?).map(Reply::json)),
     ("/routez", |node, query| Ok(Reply::json(node.routez(query.listing()? != Listing::None)))),
+    ("/jsz", |node, query| Ok(Reply::json(node.jsz(&query.jsz()?)))),
     ("/subsz", |node, query| node.subsz(query.subsz()?).map(Reply::json)),
     ("/subscriptionsz", |node, query| node.subsz(query.subsz()?).map(Reply::json)),
 ];
@@ -94,11 +94,11 @@ async fn refuse_foreign_pages(
     next.run(request).await
 }
 
-fn health(node: &Observer) -> Reply {
-    let health = node.health();
+fn health(node: &Observer, query: Query<'_>) -> Result<Reply, BadOption> {
+    let health = node.health(&query.health()?);
     let status = StatusCode::from_u16(health.status_code()).expect("a standard code");
     // The JSON is compact, because probes look for `"status":"ok"`.
-    Reply::new(JSON, serde_json::to_vec(&health).expect("plain data")).with_status(status)
+    Ok(Reply::new(JSON, serde_json::to_vec(&health).expect("plain data")).with_status(status))
 }
 
 fn account_statistics(node: &Observer, query: Query<'_>) -> Result<Reply, BadOption> {

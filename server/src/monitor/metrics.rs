@@ -41,7 +41,7 @@ fn describe_node(scrape: &mut Scrape, node: &Observer, load: &Load) {
     ];
     scrape.gauge("midge_server_info", "Who this node is; always 1.").labelled(&identity, 1.0);
     scrape.gauge("midge_healthy", "1 while the node accepts clients.").is(matches!(
-        node.health(),
+        node.health(&Default::default()),
         Health::Ok
     )
     .into());

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use url::form_urlencoded;
 
+use crate::jetstream::{HealthOptions, JszOptions};
 use crate::snapshot::{BadOption, ConnzOptions, State, SubszOptions};
 
 #[derive(Clone, Copy)]
@@ -71,6 +72,28 @@ impl<'a> Query<'a> {
             user: self.text("user").into(),
             acc: self.text("acc").into(),
             filter_subject: self.text("filter_subject").into(),
+        })
+    }
+
+    pub(super) fn jsz(self) -> Result<JszOptions, BadOption> {
+        Ok(JszOptions {
+            account: self.text("acc").into(),
+            accounts: self.flag("accounts")?,
+            streams: self.flag("streams")?,
+            consumer: self.flag("consumers")?,
+            config: self.flag("config")?,
+            offset: self.number("offset")?,
+            limit: self.number("limit")?,
+        })
+    }
+
+    pub(super) fn health(self) -> Result<HealthOptions, BadOption> {
+        Ok(HealthOptions {
+            js_enabled_only: self.flag("js-enabled-only")? || self.flag("js-enabled")?,
+            js_server_only: self.flag("js-server-only")?,
+            account: self.text("account").into(),
+            stream: self.text("stream").into(),
+            consumer: self.text("consumer").into(),
         })
     }
 

@@ -15,6 +15,7 @@ use super::peering::{self, Peering};
 use super::{Addresses, Load, ReloadError};
 use crate::client::{ClientContext, Settings};
 use crate::config::Options;
+use crate::jetstream::JetStream;
 use crate::monitor::Security;
 use crate::system::ReloadRequest;
 use crate::transport::{CloseReason, Workers};
@@ -30,6 +31,7 @@ pub(super) struct Core {
     pub hub: Arc<ClientContext>,
     /// Absent if the node has no route listener.
     pub peering: Option<Arc<Peering>>,
+    pub jetstream: Option<Arc<JetStream>>,
     pub monitoring: Monitoring,
     pub workers: Workers,
     /// The thread for everything that is not a message: membership, monitoring, timers.
@@ -70,6 +72,7 @@ impl Core {
 
         // Nothing below can fail.
         self.hub.broker.configure(&options);
+        self.jetstream.iter().for_each(|jetstream| jetstream.configure(&options));
         if let Some((peering, settings)) = self.peering.as_ref().zip(route_settings) {
             peering.reload(settings);
         }
@@ -107,6 +110,10 @@ impl Core {
 
         info!("Initiating Shutdown...");
         self.monitoring.announce_shutdown();
+        // Before the clients go, so that they get their last acks and hear why their pulls end.
+        if let Some(jetstream) = self.jetstream.clone() {
+            _ = tokio::task::spawn_blocking(move || jetstream.stop()).await;
+        }
         self.hub.close_all().await;
         if let Some(peering) = &self.peering {
             peering.shut_down().await;
@@ -134,6 +141,7 @@ impl Core {
 
     pub(super) fn stop_threads(&self) {
         self.workers.stop();
+        self.jetstream.iter().for_each(|jetstream| jetstream.stop());
         self.stopped.cancel();
     }
 }

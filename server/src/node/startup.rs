@@ -17,6 +17,7 @@ use crate::broker::{Broker, ServerIdentity};
 use crate::client::{self, ClientContext, NodeIdentity, PROTOCOL_VERSION, Settings};
 use crate::cluster::Cluster;
 use crate::config::{Address, ConfigError, Options};
+use crate::jetstream::{JetStream, Recovery, StoreError};
 use crate::monitor::Security;
 use crate::snapshot::{Observer, Ports};
 use crate::transport::{self, Budget, Listener, Offload, RouteTls, TlsError, Workers};
@@ -31,6 +32,9 @@ pub enum StartError {
     /// The TLS settings cannot be used.
     #[error(transparent)]
     Tls(#[from] TlsError),
+    /// The JetStream store cannot be used.
+    #[error(transparent)]
+    Store(#[from] StoreError),
     /// A listener could not be bound.
     #[error("Error listening on port: {address}, {error}")]
     Listen {
@@ -64,6 +68,9 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     if let Err(expired) = options.check_expiry() {
         tracing::error!("Peers will refuse this node: {expired}");
     }
+
+    // Clients find the port closed until the stored streams are ready for them.
+    let recovery = Recovery::run(&options)?;
 
     let stopped = CancellationToken::new();
     let stop_on_failure = stopped.clone().drop_guard();
@@ -103,6 +110,9 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     info!("  Name: {}", hub.node.name);
     info!("  ID:   {}", hub.node.id);
 
+    let jetstream = recovery.map(|it| JetStream::start(it, hub.clone(), &options)).transpose()?;
+    let jetstream = jetstream.map(Arc::new);
+
     let peering =
         peering::settings(&options, &hub, addresses)?.zip(routes).map(|(settings, listener)| {
             let broker = hub.broker.clone();
@@ -118,7 +128,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
 
     let cluster = peering.as_ref().map(|peering| peering.cluster.clone());
     let ports = Ports { cluster: port_of(addresses.cluster), monitor: port_of(addresses.monitor) };
-    let observer = Observer::new(hub.clone(), cluster, options.clone(), ports);
+    let observer = Observer::new(hub.clone(), cluster, jetstream.clone(), options.clone(), ports);
     let (monitoring, reloads) = Monitoring::start(observer, monitor, security, offload, &control);
 
     let mut acceptors = Vec::new();
@@ -153,6 +163,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         addresses,
         hub: hub.clone(),
         peering,
+        jetstream,
         monitoring,
         workers,
         control,
@@ -178,7 +189,7 @@ pub(super) fn new_hub(settings: Settings, addresses: Addresses, offload: Offload
         host: options.host.clone(),
         id: node.id.clone(),
         version: PROTOCOL_VERSION,
-        jetstream: false,
+        jetstream: options.jetstream.is_some(),
     };
     let broker = Broker::new(identity, Budget::new(max_total_pending(options)));
     broker.configure(options);

@@ -114,7 +114,7 @@ impl Observer {
             is_system: config.options.system_account.as_deref() == Some(name),
             expired: false,
             complete: true,
-            jetstream_enabled: false,
+            jetstream_enabled: account.jetstream.is_some(),
             leafnode_connections: 0,
             client_connections: stats.conns,
             subscriptions: stats.num_subscriptions,

@@ -11,6 +11,7 @@ mod load;
 mod page;
 mod process;
 mod routes;
+mod streams;
 mod subscriptions;
 mod variables;
 
@@ -33,11 +34,13 @@ use crate::broker;
 use crate::client::ClientContext;
 use crate::cluster::Cluster;
 use crate::config::{Account, Options};
+use crate::jetstream::{HealthOptions, JetStream, Unhealthy};
 
 /// Takes the snapshots of one node.
 pub(crate) struct Observer {
     pub hub: Arc<ClientContext>,
     pub cluster: Option<Arc<Cluster>>,
+    jetstream: Option<Arc<JetStream>>,
     pub start: Timestamp,
     ports: Ports,
     config: ArcSwap<Config>,
@@ -93,7 +96,21 @@ struct Stamp<'a> {
 #[serde(tag = "status", rename_all = "lowercase")]
 pub(crate) enum Health {
     Ok,
-    Error { error: &'static str },
+    Error {
+        error: &'static str,
+    },
+    /// JetStream cannot serve what was asked about.
+    Unavailable {
+        error: String,
+    },
+    #[serde(rename = "not found")]
+    NotFound {
+        error: String,
+    },
+    #[serde(rename = "error")]
+    BadRequest {
+        error: String,
+    },
 }
 
 impl Health {
@@ -101,6 +118,9 @@ impl Health {
         match self {
             Self::Ok => 200,
             Self::Error { .. } => 500,
+            Self::Unavailable { .. } => 503,
+            Self::NotFound { .. } => 404,
+            Self::BadRequest { .. } => 400,
         }
     }
 }
@@ -109,13 +129,14 @@ impl Observer {
     pub(crate) fn new(
         hub: Arc<ClientContext>,
         cluster: Option<Arc<Cluster>>,
+        jetstream: Option<Arc<JetStream>>,
         options: Arc<Options>,
         ports: Ports,
     ) -> Self {
         let start = Timestamp::now();
         let config = ArcSwap::from_pointee(Config::new(options, start));
         let (is_leaving, process, http_requests) = Default::default();
-        Self { hub, cluster, start, ports, config, is_leaving, process, http_requests }
+        Self { hub, cluster, jetstream, start, ports, config, is_leaving, process, http_requests }
     }
 
     pub(crate) fn options(&self) -> Arc<Options> {
@@ -136,10 +157,15 @@ impl Observer {
         *self.http_requests.lock().entry(path).or_default() += 1;
     }
 
-    pub(crate) fn health(&self) -> Health {
-        match self.is_leaving.load(Relaxed) {
-            false => Health::Ok,
-            true => Health::Error { error: "the server no longer accepts clients" },
+    pub(crate) fn health(&self, options: &HealthOptions) -> Health {
+        if self.is_leaving.load(Relaxed) {
+            return Health::Error { error: "the server no longer accepts clients" };
+        }
+        match self.jetstream_reporter().map_or(Ok(()), |reporter| reporter.health(options)) {
+            Ok(()) => Health::Ok,
+            Err(Unhealthy(400, error)) => Health::BadRequest { error },
+            Err(Unhealthy(404, error)) => Health::NotFound { error },
+            Err(Unhealthy(_, error)) => Health::Unavailable { error },
         }
     }
 

@@ -11,6 +11,7 @@ use super::format::{Uptime, is_default};
 use super::{Observer, Stamp};
 use crate::client::PROTOCOL_VERSION;
 use crate::config::{self, Options, Tls};
+use crate::jetstream::Overview;
 use crate::transport::CloseReason;
 
 #[derive(Serialize)]
@@ -28,7 +29,7 @@ struct Varz<'a> {
     gateway: Empty,
     leaf: Empty,
     mqtt: Empty,
-    jetstream: Empty,
+    jetstream: Block<Overview>,
 }
 
 #[derive(Serialize)]
@@ -190,7 +191,7 @@ impl Observer {
             gateway: Empty {},
             leaf: Empty {},
             mqtt: Empty {},
-            jetstream: Empty {},
+            jetstream: Block { settings: self.jetstream_overview() },
         }
     }
 

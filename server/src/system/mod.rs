@@ -49,6 +49,8 @@ struct ServerInfo<'a> {
     id: &'a str,
     #[serde(skip_serializing_if = "is_default")]
     cluster: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    domain: Option<String>,
     ver: &'static str,
     #[serde(skip_serializing_if = "is_default")]
     tags: Vec<String>,
@@ -136,8 +138,9 @@ impl System {
             ver: PROTOCOL_VERSION,
             tags: options.tags.clone(),
             metadata: options.metadata.clone(),
-            jetstream: false,
-            flags: 0,
+            domain: options.jetstream.as_ref().and_then(|it| it.domain.clone()),
+            jetstream: options.jetstream.is_some(),
+            flags: options.jetstream.is_some().into(),
             seq: self.sequence.fetch_add(1, Relaxed) + 1,
             time: Timestamp::now(),
         }

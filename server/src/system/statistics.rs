@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::{ServerInfo, System};
 use crate::cluster::{DialectKind, RouteView};
+use crate::jetstream::Overview;
 use crate::transport::Traffic;
 
 #[derive(Serialize)]
@@ -33,6 +34,8 @@ struct Statistics {
     routes: Vec<Route>,
     /// Tools stop waiting after this many replies.
     active_servers: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    jetstream: Option<Overview>,
 }
 
 #[derive(Serialize)]
@@ -72,6 +75,7 @@ impl System {
             received_from_clients: load.clients.received,
             slow_consumers: load.slow_consumers(),
             active_servers: 1 + load.routes.iter().filter(would_answer).count(),
+            jetstream: self.node.jetstream_overview(),
             routes: load.routes.into_iter().map(Route::from).collect(),
         };
         Report { server: self.server_info(), statsz }

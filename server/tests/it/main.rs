@@ -19,6 +19,7 @@ mod permissions;
 #[cfg(target_os = "linux")]
 mod process_limits;
 mod reload;
+mod streams;
 mod system;
 mod tls;
 mod websocket;

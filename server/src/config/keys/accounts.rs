@@ -7,7 +7,7 @@ use nkeys::KeyPairType;
 
 use super::account_hash::AccountHashes;
 use super::table::{Table, keys};
-use super::{auth, imports, mappings, permissions};
+use super::{auth, imports, jetstream, mappings, permissions};
 use crate::config::syntax::{Entry, Span, Value};
 use crate::config::{
     Account, AccountLimits, Export, ExportKind, GLOBAL_ACCOUNT, MessageTrace, Options, Permissions,
@@ -48,8 +48,8 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "limits" => draft.account.limits = value.read(LIMIT_KEYS)?;
     /// Accounts are known by name. The key is only checked for its form.
     "nkey".meaningless() => auth::public_nkey(value, KeyPairType::Account)?;
-    /// As on a nats-server that does not run JetStream.
-    "jetstream".meaningless();
+    /// `enabled`, or a block of [limits](#jetstream-in-an-account): gives the account streams.
+    "jetstream".default("off") => draft.account.jetstream = jetstream::read_account(value)?;
     /// A subject or a [block](#msg_trace): traces messages with a sampled `traceparent` header.
     "msg_trace trace_dest" => draft.account.msg_trace = message_trace(value)?;
 };

@@ -12,6 +12,7 @@ mod auth;
 mod cluster;
 mod imports;
 mod interfaces;
+mod jetstream;
 mod mappings;
 mod permissions;
 mod reference;

@@ -1,7 +1,9 @@
 //! Uses of all key tables together: the reference, the check of a reload, and hints in errors.
 
 use super::table::{About, Support, Table};
-use super::{accounts, auth, cluster, imports, mappings, permissions, server, tls, websocket};
+use super::{
+    accounts, auth, cluster, imports, jetstream, mappings, permissions, server, tls, websocket,
+};
 use crate::config::{ConfigError, Options, Result};
 
 /// The keys of one kind of block.
@@ -26,8 +28,11 @@ fn sections() -> Vec<Section> {
         section("tls", "in `tls`", tls::KEYS),
         section("cluster", "in `cluster`", cluster::KEYS),
         section("websocket", "in `websocket`", websocket::KEYS),
+        section("jetstream", "in `jetstream`", jetstream::KEYS),
+        section("JetStream limits", "in `jetstream`'s `limits`", jetstream::LIMIT_KEYS),
         section("An account", "in an account", accounts::KEYS),
         section("Account limits", "in an account's `limits`", accounts::LIMIT_KEYS),
+        section("JetStream in an account", "in an account's `jetstream`", jetstream::ACCOUNT_KEYS),
         section("msg_trace", "in an account's `msg_trace`", accounts::TRACE_KEYS),
         section("An export", "in an export", accounts::EXPORT_KEYS),
         section("An import", "in an import", imports::KEYS),

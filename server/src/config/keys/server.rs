@@ -1,12 +1,13 @@
 //! The top-level keys, and how the drafts of all blocks become one [`Options`].
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::address::Listen;
 use super::interfaces::{Interfaces, Role};
 use super::table::{Table, keys, same};
-use super::{accounts, auth, cluster, mappings, tls, warnings, websocket};
+use super::{accounts, auth, cluster, jetstream, mappings, tls, warnings, websocket};
 use crate::config::syntax::{Load, Value};
 use crate::config::{ConfigError, GLOBAL_ACCOUNT, LogFormat, Monitor, Options, Result, Tls};
 
@@ -25,6 +26,8 @@ pub(super) struct Draft {
     trace_verbose: bool,
     /// Whether a flag set `trace`, which then overrides the keys that imply it.
     is_trace_settled: bool,
+    jetstream: jetstream::Draft,
+    store_dir: Option<PathBuf>,
     cluster: cluster::Draft,
     websocket: websocket::Draft,
 }
@@ -116,6 +119,11 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// Turns events and system requests off.
     "no_system_account no_system no_sys_acc".default("false").fixed(same!(|o| o.system_account))
         => draft.no_system_account = value.boolean()?;
+    /// `enabled`, or a [block](#jetstream): turns on [streams](streams.md). Its keys say what reloads.
+    "jetstream".default("off") => draft.jetstream = jetstream::read(value)?;
+    /// The same as `store_dir` in `jetstream`. It does not turn JetStream on.
+    "store_dir storedir".fixed(same!(|o| o.jetstream.as_ref().and_then(|it| it.store_dir.as_ref())))
+        => draft.store_dir = value.string()?.map(Into::into);
     /// A [block](#cluster): routes to other nodes. Its keys say what reloads.
     "cluster" => draft.cluster = value.read(cluster::KEYS)?;
     /// A [block](#websocket): the WebSocket listener. Its keys say what reloads.
@@ -186,11 +194,9 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "connect_error_reports reconnect_error_reports".meaningless();
     /// These concern the insides of nats-server.
     "prof_port prof_block_rate feature_flags".meaningless();
-    /// Nothing is stored.
-    "store_dir storedir default_js_domain".meaningless();
+    /// There are no leaf nodes.
+    "default_js_domain".meaningless();
 
-    /// JetStream.
-    "jetstream".lacking();
     /// leaf nodes.
     "leafnodes leaf".lacking();
     /// gateways.
@@ -271,6 +277,7 @@ impl Draft {
         self.cluster
             .finish(&mut options, &interfaces, running)
             .map_err(|error| error.in_key("cluster"))?;
+        self.jetstream.finish(self.store_dir, &mut options, load)?;
         self.websocket.finish(&mut options, &interfaces, running)?;
 
         let https = self.https.port.is_some();

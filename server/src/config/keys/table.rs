@@ -128,9 +128,7 @@ impl About {
     }
 
     fn refuse_if_lacking(&self, entry: &Entry) -> Result<()> {
-        if matches!(self.support, Support::Full | Support::Meaningless)
-            || is_off(self, &entry.value)
-        {
+        if matches!(self.support, Support::Full | Support::Meaningless) || is_off(&entry.value) {
             return Ok(());
         }
         let (span, reason) =
@@ -150,15 +148,12 @@ impl About {
 }
 
 /// Whether the value of a feature's key asks for nothing.
-fn is_off(about: &About, value: &Value) -> bool {
+fn is_off(value: &Value) -> bool {
     let is_switch =
         |entry: &&Entry| matches!(&*entry.key.to_ascii_lowercase(), "enable" | "enabled");
     match value.entries() {
-        // An empty block turns on JetStream, but no other feature.
-        Ok([]) => about.name() != "jetstream",
-        Ok(entries) => {
-            entries.iter().find(is_switch).is_some_and(|entry| is_off(about, &entry.value))
-        }
+        Ok([]) => true,
+        Ok(entries) => entries.iter().find(is_switch).is_some_and(|entry| is_off(&entry.value)),
         Err(_) => {
             let is_disabled =
                 |text: &str| matches!(&*text.to_ascii_lowercase(), "disable" | "disabled");

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use midge_proto::Filter;
 
+use super::jetstream::AccountJetStream;
 use crate::config::{Mapping, Transform};
 
 /// The account of everybody who is in no other.
@@ -18,6 +19,8 @@ pub struct Account {
     pub name: String,
     /// Limits that apply in addition to the node's.
     pub limits: AccountLimits,
+    /// Whether it has streams, if the node has JetStream, and its limits on them.
+    pub jetstream: Option<AccountJetStream>,
     /// Rewrites of the subjects that its clients publish on. The first that matches applies.
     pub mappings: Vec<Mapping>,
     /// What the account offers. Only monitoring reads these, as imports are checked at load.
@@ -36,6 +39,7 @@ impl Account {
         Self {
             name: name.into(),
             limits: AccountLimits::default(),
+            jetstream: None,
             mappings: Vec::new(),
             exports: Vec::new(),
             stream_imports: Vec::new(),

@@ -7,6 +7,7 @@ mod accounts;
 mod address;
 mod auth;
 mod cluster;
+mod jetstream;
 mod logging;
 mod tls;
 mod websocket;
@@ -29,6 +30,7 @@ pub use auth::{
     User,
 };
 pub use cluster::{Cluster, Dialect, RoutePermissions, RouteUrl};
+pub use jetstream::{AccountJetStream, JetStream, JetStreamLimits};
 pub use logging::{LogFormat, Logging};
 pub use tls::{HandshakeFirst, Identity, Tls, TlsVersion};
 pub use websocket::WebSocket;
@@ -110,6 +112,8 @@ pub struct Options {
     /// The account that gets events and system requests; `None` turns those off.
     pub system_account: Option<String>,
 
+    /// Streams, consumers, and key-value and object stores. `None` turns them off.
+    pub jetstream: Option<JetStream>,
     /// The route listener and the peers.
     pub cluster: Option<Cluster>,
     /// The WebSocket listener.
@@ -165,6 +169,7 @@ impl Default for Options {
             accounts: Vec::new(),
             mappings: Vec::new(),
             system_account: Some(DEFAULT_SYSTEM_ACCOUNT.into()),
+            jetstream: None,
             cluster: None,
             websocket: None,
             monitor: None,
@@ -208,12 +213,24 @@ impl Options {
     }
 
     /// Lists the global account, the declared accounts and the system account, each once.
+    ///
+    /// The global account has JetStream if no other account but the system account is declared.
     #[doc(hidden)]
     pub fn all_accounts(&self) -> Vec<Account> {
         let global = Account { mappings: self.mappings.clone(), ..Account::new(GLOBAL_ACCOUNT) };
         let undeclared = |name: &&String| self.accounts.iter().all(|known| known.name != **name);
         let system = self.system_account.as_ref().filter(undeclared).map(Account::new);
-        [global].into_iter().chain(self.accounts.iter().cloned()).chain(system).collect()
+        let mut all: Vec<_> =
+            [global].into_iter().chain(self.accounts.clone()).chain(system).collect();
+        let is_system = |account: &Account| Some(&account.name) == self.system_account.as_ref();
+        all[0].jetstream = self.accounts.iter().all(is_system).then(AccountJetStream::default);
+        for account in &mut all {
+            match &self.jetstream {
+                Some(jetstream) => drop(account.mappings.splice(..0, jetstream.domain_mappings())),
+                None => account.jetstream = None,
+            }
+        }
+        all
     }
 }
 

@@ -40,6 +40,13 @@ impl Span {
         self.origin.text.as_ref().is_some_and(|text| text[self.range.clone()].starts_with('$'))
     }
 
+    pub fn is_quoted(&self) -> bool {
+        self.origin
+            .text
+            .as_ref()
+            .is_some_and(|text| text[self.range.clone()].starts_with(['"', '\'']))
+    }
+
     pub fn load(&self) -> &Rc<Load> {
         &self.origin.load
     }

@@ -12,12 +12,13 @@ use crate::system::user::Caller;
 /// In place of a name, it asks about every account.
 const EVERY_ACCOUNT: &str = "PING";
 
-pub(super) const KINDS: [(&str, Handler); 5] = [
+pub(super) const KINDS: [(&str, Handler); 6] = [
     ("CONNZ", connections),
     ("SUBSZ", subscriptions),
     ("INFO", |it| it.answer(it.system.node.account_detail(&account(it))?)),
     ("STATZ", statistics),
     ("CONNS", count),
+    ("JSZ", |it| it.answer(it.system.node.account_jsz(&account(it), &it.options()?)?)),
 ];
 
 pub(super) fn subjects() -> Vec<String> {

@@ -20,7 +20,7 @@ pub(super) const KINDS: [(&str, Handler); 14] = [
     ("ROUTEZ", routes),
     ("ACCOUNTZ", accounts),
     ("HEALTHZ", health),
-    ("JSZ", |it| it.answer(it.system.node.jsz())),
+    ("JSZ", |it| it.answer(it.system.node.jsz(&it.options()?))),
     ("LEAFZ", |it| it.answer(it.system.node.leafz())),
     ("GATEWAYZ", |it| it.answer(it.system.node.gatewayz())),
     ("RELOAD", reload),
@@ -32,7 +32,7 @@ pub(super) const KINDS: [(&str, Handler); 14] = [
 const COMMANDS: [&str; 3] = ["RELOAD", "KICK", "LDM"];
 
 /// The replies to these grow with the number of clients or subscriptions.
-const LISTINGS: [&str; 3] = [".CONNZ", ".SUBSZ", ".ROUTEZ"];
+const LISTINGS: [&str; 4] = [".CONNZ", ".SUBSZ", ".ROUTEZ", ".JSZ"];
 
 /// The subjects of listings, and those of all other requests.
 pub(super) fn subjects(id: &str) -> (Vec<String>, Vec<String>) {
@@ -82,7 +82,7 @@ fn health(request: &Request) -> Result<(), Failure> {
         #[serde(flatten)]
         health: Health,
     }
-    let health = request.system.node.health();
+    let health = request.system.node.health(&request.options()?);
     request.answer(Answer { status_code: health.status_code(), health })
 }
 

@@ -80,10 +80,14 @@ fn tls_flags_ask_for_tls_or_turn_it_off() {
 
 #[test]
 fn unsupported_features_can_be_ignored_unless_they_guard_the_door() {
-    assert!(load("-js", "").unwrap_err().contains("JetStream"));
+    assert!(load("-js", "cluster { port: 1 }").unwrap_err().contains("JetStream"));
     load("-js=false -sd=/nowhere", "jetstream {}").unwrap();
-    let warnings =
-        load("--ignore_unsupported -js", "host: a, leafnodes { port: 1 }").unwrap().warnings;
+    let warnings = load(
+        "--ignore_unsupported -js",
+        "host: localhost, leafnodes { port: 1 }, cluster { port: 2 }",
+    )
+    .unwrap()
+    .warnings;
     assert!(
         matches!(&warnings[..], [one, two] if one.contains("leaf nodes") && two.contains("JetStream"))
     );

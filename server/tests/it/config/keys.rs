@@ -127,7 +127,10 @@ fn a_missing_feature_is_named_unless_nothing_is_asked_of_it() {
     options("jetstream: disabled, leafnodes {}, ocsp: false, proxy_protocol: no, store_dir: x");
     options("jetstream { enabled: false, max_mem: 1G }, accounts { A { jetstream: enabled } }");
     assert_refused(&[
-        ("jetstream {}", "JetStream; remove it, or start with --ignore_unsupported"),
+        (
+            "jetstream {}, cluster { port: 1 }",
+            "a cluster; remove it, or start with --ignore_unsupported",
+        ),
         ("leaf { port: 7422 }", "leaf nodes"),
         ("operator: op.jwt", "cannot be ignored"),
         ("authorization { auth_callout { issuer: x } }", "auth callout"),

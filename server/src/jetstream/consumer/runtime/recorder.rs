@@ -11,7 +11,7 @@ use crate::jetstream::codec::{Put, Reader};
 use crate::jetstream::consumer::state::CommandBuf;
 use crate::jetstream::context::Context;
 use crate::jetstream::output::Output;
-use crate::jetstream::proposals::{Durability, Ticket};
+use crate::jetstream::proposals::Ticket;
 use crate::jetstream::stream_config::Retention;
 use crate::jetstream::time::{Nanos, Timestamp};
 
@@ -91,7 +91,7 @@ impl Recorder {
         if cx.config.retention == Retention::Interest {
             command.sweep(SWEEP_STEP);
         }
-        let ticket = cx.proposals.propose(Durability::Synced, command.as_bytes());
+        let ticket = cx.proposals.propose(command.as_bytes());
         command.truncate(steps_len);
         self.in_flight = Some((ticket, batch));
     }

@@ -222,9 +222,8 @@ impl Simulation {
     }
 
     fn applying(&mut self, work: impl FnOnce(&mut Consumers, &mut Applying<'_>)) {
-        let (time, mut removals) = (self.now(), Vec::new());
-        let mut cx =
-            Applying { time, config: &self.config, log: &self.log, removals: &mut removals };
+        let mut removals = Vec::new();
+        let mut cx = Applying { config: &self.config, log: &self.log, removals: &mut removals };
         work(&mut self.consumers, &mut cx);
         removals.into_iter().for_each(|seq| self.remove_quietly(seq));
     }

@@ -1,0 +1,159 @@
+//! Which streams an account has, and which subjects and reservations they have claimed.
+//!
+//! A claim is made before its command is proposed and undone if that fails, so two streams never
+//! hold one name or subject. The catalog is not stored: each stream's log has its own config, and
+//! the catalog is rebuilt from those at the start.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use midge_proto::Filter;
+
+use super::error::ApiError;
+use super::handle::StreamHandle;
+use super::overlap::OverlapIndex;
+use super::quota::Quotas;
+use super::stream_config::{Storage, StreamConfig};
+use crate::config::AccountJetStream;
+
+pub(crate) struct Catalog {
+    streams: BTreeMap<Arc<str>, Entry>,
+    subjects: OverlapIndex<Arc<str>>,
+    pub limits: AccountJetStream,
+    account: Arc<Quotas>,
+    node: Arc<Quotas>,
+}
+
+struct Entry {
+    handle: Arc<StreamHandle>,
+    config: Arc<StreamConfig>,
+}
+
+impl Catalog {
+    pub fn new(account: Arc<Quotas>, node: Arc<Quotas>) -> Self {
+        let (streams, subjects, limits) = Default::default();
+        Self { streams, subjects, limits, account, node }
+    }
+
+    pub fn len(&self) -> usize {
+        self.streams.len()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Arc<StreamHandle>> {
+        self.streams.get(name).map(|entry| &entry.handle)
+    }
+
+    /// In the order of their names.
+    pub fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<StreamHandle>)> {
+        self.streams.iter().map(|(name, entry)| (name, &entry.handle))
+    }
+
+    /// The streams that have a subject in common with `filter`.
+    pub fn overlapping(&self, filter: Filter<&[u8]>) -> BTreeSet<Arc<str>> {
+        self.subjects.overlapping(filter).cloned().collect()
+    }
+
+    /// Checks a new stream against the others and the limits, and makes its reservation.
+    /// [`Self::insert`] must follow.
+    pub fn admit(&mut self, config: &StreamConfig) -> Result<(), ApiError> {
+        if self.limits.max_streams.is_some_and(|limit| self.len() as u64 >= limit) {
+            return Err(ApiError::fixed(400, 10027, "maximum number of streams reached"));
+        }
+        let mut quotas = [&self.account, &self.node].into_iter();
+        if quotas.any(|quotas| quotas[config.storage].limit() == Some(0)) {
+            return Err(no_room(config, 0));
+        }
+        self.claim(config, 0)
+    }
+
+    /// Makes the reservation of a stored stream, which loads even if it is over the limits.
+    /// [`Self::insert`] must follow.
+    pub fn admit_stored(&mut self, config: &StreamConfig) {
+        self.change_reservation(config.storage, 0, config.reservation());
+    }
+
+    pub fn insert(&mut self, config: Arc<StreamConfig>, handle: Arc<StreamHandle>) {
+        let name: Arc<str> = config.name.as_str().into();
+        config.filters().for_each(|filter| self.subjects.insert(filter, name.clone()));
+        self.streams.insert(name, Entry { handle, config });
+    }
+
+    /// Checks a stream's new config against the others and the limits, and claims it.
+    pub fn update(&mut self, config: &StreamConfig) -> Result<(), ApiError> {
+        let entry = self.streams.get(&*config.name).ok_or(ApiError::STREAM_NOT_FOUND)?;
+        self.claim(config, entry.config.reservation())?;
+        if let Some(entry) = self.take(&config.name) {
+            self.insert(Arc::new(config.clone()), entry.handle);
+        }
+        Ok(())
+    }
+
+    /// Goes back to the config in force, after an update that could not be committed.
+    pub fn revert(&mut self, config: &Arc<StreamConfig>) {
+        if let Some(entry) = self.take(&config.name) {
+            self.change_reservation(
+                config.storage,
+                entry.config.reservation(),
+                config.reservation(),
+            );
+            self.insert(config.clone(), entry.handle);
+        }
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        if let Some(Entry { config, .. }) = self.take(name) {
+            self.change_reservation(config.storage, config.reservation(), 0);
+        }
+    }
+
+    /// Removes an entry and its subjects, and leaves its reservation.
+    fn take(&mut self, name: &str) -> Option<Entry> {
+        let (name, entry) = self.streams.remove_entry(name)?;
+        entry.config.filters().for_each(|filter| self.subjects.remove(filter, &name));
+        Some(entry)
+    }
+
+    fn change_reservation(&self, storage: Storage, old: u64, new: u64) {
+        self.account[storage].change_reservation(old, new);
+        self.node[storage].change_reservation(old, new);
+    }
+
+    /// Checks the subjects and the size of `config`, and reserves that in place of `old` bytes.
+    fn claim(&self, config: &StreamConfig, old: u64) -> Result<(), ApiError> {
+        let mut owners = config.filters().flat_map(|filter| self.subjects.overlapping(filter));
+        if owners.any(|owner| **owner != config.name) {
+            return Err(ApiError::fixed(400, 10065, "subjects overlap with an existing stream"));
+        }
+        let new = config.reservation();
+        if self.limits.max_bytes_required && new == 0 {
+            let required = "account requires a stream config to have max bytes set";
+            return Err(ApiError::fixed(400, 10113, required));
+        }
+        let largest = match config.storage {
+            Storage::Memory => self.limits.memory_max_stream_bytes,
+            Storage::File => self.limits.storage_max_stream_bytes,
+        };
+        if largest.is_some_and(|largest| new > largest) {
+            let exceeds = "stream max bytes exceeds account limit max stream bytes";
+            return Err(ApiError::fixed(400, 10122, exceeds));
+        }
+        let (account, node) = (&self.account[config.storage], &self.node[config.storage]);
+        account.try_change_reservation(old, new).map_err(|left| no_room(config, left))?;
+        node.try_change_reservation(old, new).map_err(|left| {
+            account.change_reservation(new, old);
+            no_room(config, left)
+        })
+    }
+}
+
+fn no_room(config: &StreamConfig, left: u64) -> ApiError {
+    let (err_code, kind) = match config.storage {
+        Storage::Memory => (10028, "memory"),
+        Storage::File => (10047, "storage"),
+    };
+    let why = match config.reservation() {
+        0 => "the limit is 0".into(),
+        wanted => format!("max_bytes reserves {wanted} bytes, and {left} are not yet reserved"),
+    };
+    ApiError::new(500, err_code, format_args!("insufficient {kind} resources available: {why}"))
+}

@@ -1,0 +1,105 @@
+//! Where a stream's commands commit. Nothing above this module knows how.
+
+use std::task::{Poll, Waker};
+
+use midge_store::{Error, Log, MessageLog};
+
+use super::machine;
+
+/// Raft's term for an entry. A stream on one node has no elections.
+const TERM: u64 = 0;
+
+pub(crate) enum CommandLog {
+    /// For memory storage: a command is committed as soon as it is appended.
+    Volatile { last_index: u64 },
+    /// A command is committed once the node's journal has it on disk.
+    Journal { log: Log, is_deleted: bool },
+}
+
+impl From<Log> for CommandLog {
+    fn from(log: Log) -> Self {
+        Self::Journal { log, is_deleted: false }
+    }
+}
+
+impl CommandLog {
+    /// Returns the entry's index, counted from 1.
+    pub fn append(&mut self, entry: &[u8]) -> Result<u64, Error> {
+        match self {
+            Self::Volatile { last_index } => {
+                *last_index += 1;
+                Ok(*last_index)
+            }
+            Self::Journal { log, .. } if machine::needs_room(entry) => log.append(TERM, entry),
+            Self::Journal { log, .. } => log.append_reserved(TERM, entry),
+        }
+    }
+
+    /// Starts to commit what has been appended.
+    pub fn submit(&self) {
+        if let Some(log) = self.journal().filter(|log| !log.is_settled()) {
+            log.start_flush();
+        }
+    }
+
+    /// The index up to which entries may be applied.
+    pub fn committed(&self) -> u64 {
+        match self {
+            Self::Volatile { last_index } => *last_index,
+            Self::Journal { log, .. } => log.committed(),
+        }
+    }
+
+    fn journal(&self) -> Option<&Log> {
+        match self {
+            Self::Volatile { .. } => None,
+            Self::Journal { log, .. } => Some(log),
+        }
+    }
+
+    /// `waker` is woken when the answer of any method here may have changed.
+    pub fn set_waker(&self, waker: &Waker) {
+        self.journal().inspect(|log| log.set_waker(waker.clone()));
+    }
+
+    /// Why the entries that are not yet committed never will be.
+    pub fn failure(&self) -> Option<Error> {
+        self.journal()?.health().err().filter(|error| !matches!(error, Error::Full))
+    }
+
+    /// Whether publishers should wait for the disk.
+    pub fn is_congested(&self) -> bool {
+        self.journal().is_some_and(Log::is_congested)
+    }
+
+    pub fn is_checkpoint_due(&self, messages: &MessageLog, is_idle: bool) -> bool {
+        self.journal().is_some_and(|log| log.checkpoint_due(messages, is_idle))
+    }
+
+    /// Saves `messages` and `state` as of the entry `applied`, which frees the entries up to it.
+    pub fn checkpoint(
+        &mut self,
+        messages: &mut MessageLog,
+        applied: u64,
+        state: &[u8],
+    ) -> Result<(), Error> {
+        match self {
+            Self::Volatile { .. } => Ok(()),
+            Self::Journal { log, .. } => log.checkpoint(messages, applied, state),
+        }
+    }
+
+    /// Deletes the log and its messages. Ready once a restart would not bring them back.
+    pub fn poll_delete(&mut self) -> Poll<Result<(), Error>> {
+        let Self::Journal { log, is_deleted } = self else { return Poll::Ready(Ok(())) };
+        if !*is_deleted {
+            log.delete()?;
+            log.start_flush();
+            *is_deleted = true;
+        }
+        if log.is_settled() {
+            return Poll::Ready(Ok(()));
+        }
+        self.failure().map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
+    }
+}

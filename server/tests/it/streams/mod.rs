@@ -1,0 +1,10 @@
+//! JetStream's streams, through the API as a client sees it.
+
+mod accounts;
+mod api;
+mod client;
+mod monitoring;
+mod publishing;
+mod reading;
+mod restarts;
+mod strain;
