@@ -36,6 +36,13 @@ impl Liveness {
         self.last_activity = now;
     }
 
+    /// Skips a check of a client that is alive, but whose PING or PONG would wait behind other
+    /// bytes. Its round trip would measure that wait.
+    pub(super) fn postpone(&mut self, now: Instant, interval: Duration) {
+        let delay = if self.last_ping.is_some() { interval } else { interval.min(FIRST_PING) };
+        self.next_check = now + delay;
+    }
+
     /// Returns the round trip, if the PONG answers the latest PING.
     pub(super) fn note_pong(&mut self, now: Instant) -> Option<Duration> {
         let is_answer = std::mem::take(&mut self.unanswered) == 1;

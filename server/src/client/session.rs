@@ -98,10 +98,11 @@ impl Session {
 
     /// Pings the client, or gives up on it, once [`Liveness::next_check`] has come.
     pub(super) fn check_liveness(&mut self, was_busy: bool) -> Result<(), CloseReason> {
-        if was_busy {
-            self.liveness.note_activity(Instant::now());
-        }
         let (interval, ping_max) = (self.port().ping_interval, self.settings.options.ping_max);
+        if was_busy {
+            self.liveness.postpone(Instant::now(), interval);
+            return Ok(());
+        }
         match self.liveness.check(Instant::now(), interval, ping_max) {
             Verdict::Wait => {}
             Verdict::Ping => self.client.outbox.send(&Control::Ping),

@@ -1,5 +1,15 @@
 //! Sockets and the bytes on them: listeners, TCP, TLS, WebSocket, buffering and back-pressure.
-//! This folder knows no verbs.
+//! This folder knows no verbs. Each row uses only the rows below it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `connections`, `handshakes` | A connection as its task sees it; from a listener to a stream |
+//! | `websocket` | The HTTP upgrade, and frames as a byte stream |
+//! | `tls` | TLS handshakes |
+//! | `buffered` | Large reads beneath TLS and WebSocket |
+//! | `threads`, `handshake_memory` | The threads and when they sleep; a handshake's charge |
+//! | `output` | Staging, outboxes, pacing and the memory budget |
+//! | `stream`, `close`, `handshake_error` | A connection's two halves, and why it ended |
 
 mod buffered;
 mod close;

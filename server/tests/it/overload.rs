@@ -108,6 +108,19 @@ fn one_large_message_for_each_of_many_stuck_readers_counts_towards_the_total() {
 }
 
 #[test]
+fn clients_that_send_in_bulk_are_read_in_small_pieces_and_not_cut_when_memory_is_short() {
+    let node = node("max_total_pending: 1MB, max_pending: 1MB, max_payload: 64KB");
+    scope(|scope| {
+        for _ in 0..4 {
+            let mut client = Wire::connect(&node);
+            scope
+                .spawn(move || client.exchange("SUB some.subject 1\r\nUNSUB 1\r\n".repeat(20_000)));
+        }
+    });
+    assert_eq!(variable(&node, "slow_consumers"), 0);
+}
+
+#[test]
 fn unfinished_handshakes_count_towards_the_total() {
     let authority = Authority::new();
     // The start of an upgrade request, and of a ClientHello that spans two TLS records.

@@ -1,5 +1,5 @@
 //! One connection as its task sees it: input, a timer and notifications, with writing kept going
-//! in the background of every wait. Client and route sessions both run on this.
+//! in the background of every wait. Every kind of session runs on this.
 
 use std::future::poll_fn;
 use std::mem;
@@ -18,7 +18,7 @@ use crate::transport::close::CloseReason;
 use crate::transport::output::flush::{Congestion, Unflushed};
 use crate::transport::output::outbox::{Outbox, Status};
 use crate::transport::output::pacing::Pace;
-use crate::transport::stream::Stream;
+use crate::transport::stream::{READ_BUFFER_SIZE, Stream};
 use crate::transport::threads::{coalescing, polling};
 
 /// After a read this small, other connections get a turn first, and may share its writes.
@@ -27,16 +27,19 @@ const SMALL_READ: usize = 64 << 10;
 /// Unfinished frames up to this size are not charged to the budget.
 const FREE_INPUT: usize = 4 << 10;
 
-/// Closing a socket with unread input resets it, and takes unsent output along. So the peer gets
-/// a moment to hang up first: a longer one if it was behind.
+/// Closing a socket with unread input resets it and discards its unsent output. So the peer gets
+/// this long to hang up first, or longer if it was behind.
 const LINGER: Duration = Duration::from_millis(100);
 const LINGER_BEHIND: Duration = Duration::from_secs(2);
 
 /// How long a reader that was cut has to take the notice that says so.
 const NOTICE_PATIENCE: Duration = Duration::from_secs(5);
 
-/// See [`Connection::during_login`]. Clients wait at least two seconds for their first PONG.
+/// A login is awaited this long even if its peer has hung up. Clients wait at least two seconds
+/// for their first PONG.
 const PROMPT_LOGIN: Duration = Duration::from_secs(1);
+
+/// A login that has no verdict after this long is refused.
 const SLOWEST_LOGIN: Duration = Duration::from_secs(30);
 
 /// What [`Connection::next`] has waited for.
@@ -59,10 +62,13 @@ pub(crate) struct Connection {
     outbox: Arc<Outbox>,
     timer: Pin<Box<Sleep>>,
     is_notified: bool,
-    /// Whether it was sent anything since its last batch. If not, it does not wait for answers.
+    /// Whether the peer was sent anything since its last batch. If not, it is no caller that waits
+    /// for each answer, and is not worth polling for.
     has_been_answered: bool,
     /// See [`Event::Timer`].
     was_busy: bool,
+    /// Whether its last batch had to wait for a receiver.
+    was_paced: bool,
     charged_input: usize,
 }
 
@@ -76,6 +82,7 @@ impl Connection {
             is_notified: false,
             has_been_answered: false,
             was_busy: false,
+            was_paced: false,
             charged_input: 0,
         }
     }
@@ -120,7 +127,7 @@ impl Connection {
             return Poll::Ready(Event::Timer { was_busy: mem::take(&mut self.was_busy) });
         }
         let unfinished_len = self.inbox.unfinished_len();
-        let input = self.inbox.poll_input(cx);
+        let input = self.inbox.poll_input(cx, self.was_paced || self.is_memory_short());
         if input.is_pending() {
             self.was_busy |= self.inbox.unfinished_len() != unfinished_len;
             self.charge_input();
@@ -136,9 +143,17 @@ impl Connection {
     fn keep_unused(&mut self, input: Bytes, consumed: Consumed) {
         self.was_busy |= matches!(consumed, Consumed::All { used: 0, .. });
         self.inbox.keep(input, consumed);
+        if self.inbox.has_unread() && self.is_memory_short() {
+            self.inbox.unpin();
+        }
         if self.charged_input > 0 || self.inbox.has_unread() {
             self.charge_input();
         }
+    }
+
+    /// Whether the budget cannot spare a whole read buffer for this connection.
+    fn is_memory_short(&self) -> bool {
+        !self.outbox.budget().can_spare(READ_BUFFER_SIZE)
     }
 
     fn charge_input(&mut self) {
@@ -161,14 +176,15 @@ impl Connection {
             let_ready_tasks_run().await;
         }
         let is_request = mem::take(&mut self.has_been_answered) && unflushed.expects_answer;
+        let is_heavy = !is_small || self.inbox.has_unread() || unflushed.exceeds_a_turn();
         let (now, congestion) = (Instant::now(), unflushed.write(pace));
         polling::note_batch(now, is_request && is_small);
         let is_paced = !congestion.is_empty() && Box::pin(self.wait_for(congestion)).await;
         self.was_busy |= is_paced;
-        self.inbox.is_throttled = is_paced || self.outbox.budget().is_half_used();
-        // More input is ready after a large read or a full batch, so the task would not wait by
-        // itself. Unlike `let_ready_tasks_run`, this lets the thread poll its other sockets.
-        if !is_paced && (!is_small || self.inbox.has_unread()) {
+        self.was_paced = is_paced;
+        // With more input ready, the task would not wait by itself. Unlike `let_ready_tasks_run`,
+        // this lets the thread poll its other sockets.
+        if is_heavy && !is_paced {
             tokio::task::yield_now().await;
         }
     }
@@ -237,7 +253,7 @@ impl Connection {
     }
 
     /// Waits until everything queued has been written or thrown away.
-    pub(crate) fn drained(&mut self) -> impl Future<Output = ()> {
+    fn drained(&mut self) -> impl Future<Output = ()> {
         poll_fn(|cx| {
             if self.poll_output(cx, None).0.is_drained { Poll::Ready(()) } else { Poll::Pending }
         })
@@ -267,7 +283,8 @@ impl Connection {
         self.outbox.close(reason);
         self.inbox.clear();
         self.charge_input();
-        let linger = if self.outbox.pending() > 0 { LINGER_BEHIND } else { LINGER };
+        let is_behind = self.outbox.pending() > 0 || reason.is_slow_consumer();
+        let linger = if is_behind { LINGER_BEHIND } else { LINGER };
         let patience =
             if reason.is_slow_consumer() { patience.min(NOTICE_PATIENCE) } else { patience };
         if timeout(patience, self.drained()).await.is_err() {
@@ -278,7 +295,7 @@ impl Connection {
         let hang_up = async {
             writer.shutdown().await?;
             while !matches!(reason, CloseReason::PeerClosed | CloseReason::ReadError)
-                && poll_fn(|cx| self.inbox.poll_input(cx)).await?.is_some()
+                && poll_fn(|cx| self.inbox.poll_input(cx, true)).await?.is_some()
             {
                 tokio::task::yield_now().await;
             }

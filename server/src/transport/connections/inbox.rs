@@ -16,6 +16,7 @@ use crate::transport::stream::{READ_BUFFER_SIZE, Reader};
 /// A longer unfinished frame is completed in a buffer of its own instead of being copied back.
 const MAX_CARRIED: usize = 64 << 10;
 
+/// The most that is read while a login is being checked.
 const MAX_READ_AHEAD: usize = 4 << 10;
 
 thread_local! {
@@ -40,20 +41,11 @@ pub(super) struct Inbox {
     /// The start of a frame, and that frame's length if known.
     partial: Vec<u8>,
     frame_len: usize,
-    /// Makes reads small, so that a publisher which has to wait holds little meanwhile.
-    pub is_throttled: bool,
 }
 
 impl Inbox {
     pub(super) fn new(reader: Box<dyn Reader>) -> Self {
-        Self {
-            reader,
-            unread: Bytes::new(),
-            pins_buffer: false,
-            partial: Vec::new(),
-            frame_len: 0,
-            is_throttled: false,
-        }
+        Self { reader, unread: Bytes::new(), pins_buffer: false, partial: Vec::new(), frame_len: 0 }
     }
 
     /// Memory held for input that has not been acted on.
@@ -85,7 +77,13 @@ impl Inbox {
     }
 
     /// The next input, starting at a frame boundary; `None` at the end of the stream.
-    pub(super) fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
+    ///
+    /// A throttled read is small, so that a connection which has to wait holds little meanwhile.
+    pub(super) fn poll_input(
+        &mut self,
+        cx: &mut Context<'_>,
+        is_throttled: bool,
+    ) -> Poll<io::Result<Option<Bytes>>> {
         if self.has_unread() {
             self.pins_buffer = false;
             return Poll::Ready(Ok(Some(mem::take(&mut self.unread))));
@@ -98,8 +96,7 @@ impl Inbox {
             buffer.reserve(READ_BUFFER_SIZE);
             skip_to_mid_page(buffer);
             buffer.extend_from_slice(&self.partial);
-            let mut room =
-                buffer.limit(if self.is_throttled { MAX_CARRIED } else { READ_BUFFER_SIZE });
+            let mut room = buffer.limit(if is_throttled { MAX_CARRIED } else { READ_BUFFER_SIZE });
             if ready!(poll_read_buf(Pin::new(&mut self.reader), cx, &mut room))? == 0 {
                 return Poll::Ready(Ok(None));
             }

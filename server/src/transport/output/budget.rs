@@ -99,14 +99,15 @@ impl Budget {
         self.pacings.fetch_add(1, Relaxed);
     }
 
-    pub(in crate::transport) fn is_half_used(&self) -> bool {
-        self.used() > self.limit / 2
+    /// Whether `bytes` more would leave half of the limit free.
+    pub(in crate::transport) fn can_spare(&self, bytes: usize) -> bool {
+        self.used().saturating_add(bytes) <= self.limit / 2
     }
 
     /// Whether publishers should wait for even a short backlog, so that no reader has to be cut.
     /// Waiting frees only memory that is being read, so stalled readers alone never cause it.
     pub(super) fn is_tight(&self) -> bool {
-        self.is_half_used() && self.draining.load(Relaxed) > self.limit / 8
+        !self.can_spare(0) && self.draining.load(Relaxed) > self.limit / 8
     }
 
     /// Sets the charge of `holder`, whose entry is `entry`.
@@ -149,9 +150,9 @@ impl Budget {
         Charge { budget: self.clone(), bytes }
     }
 
-    /// Charges memory that the caller can do without, unless that would use up half the limit.
+    /// Charges memory that the caller can do without, if the budget can spare it.
     pub(super) fn try_charge(self: &Arc<Self>, bytes: usize) -> Option<Charge> {
-        (self.used().saturating_add(bytes) <= self.limit / 2).then(|| self.charge(bytes))
+        self.can_spare(bytes).then(|| self.charge(bytes))
     }
 
     /// Sets `bytes` aside for a thread's buffer pool, if the pools' share allows it.

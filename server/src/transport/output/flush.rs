@@ -51,10 +51,15 @@ impl Unflushed {
         drop(self.write(Pace::Incidental));
     }
 
-    /// The same, for a publisher inside the node that slows down for its receivers.
+    /// Writes what each socket takes, for a publisher inside the node that waits for its receivers.
     #[allow(dead_code, reason = "for bulk deliveries from streams")]
     pub(crate) fn flush_paced(self) -> Congestion {
         self.write(Pace::ByReceivers)
+    }
+
+    /// Whether there are more sockets to write than fit into one turn of a thread.
+    pub(in crate::transport) fn exceeds_a_turn(&self) -> bool {
+        self.outboxes.len() > WRITES_PER_TURN
     }
 
     /// Charges the output for as long as its writing is put off. Fails if memory is too short for

@@ -7,8 +7,8 @@
 
 use std::time::{Duration, Instant};
 
-/// The benefit of the doubt. A fast publisher fills an outbox sooner than the kernel reports that
-/// even a good reader has made room.
+/// How long a receiver whose socket has just filled is waited for. A fast publisher fills an outbox
+/// sooner than the kernel reports that even a good reader has made room.
 const GRACE: Duration = Duration::from_millis(150);
 
 /// The most patience that can be saved up, and so the longest that a dead reader is waited for.

@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 
 const PAUSE: Duration = Duration::from_micros(40);
 
-/// Deliveries a second. Below this, latency counts for more than CPU.
+/// Below this many deliveries a second there are no pauses: latency counts for more than CPU.
 const MIN_RATE: f64 = 120_000.0;
 
 /// Pauses are tried if turns take less than this on average, the wait for input included.
 const BRIEF_TURN: Duration = Duration::from_micros(20);
 
-/// A longer turn, its pause included, was work enough or a wait. No pause follows it.
+/// No pause follows a turn that took longer than this, including its own pause.
 const LONG_TURN: Duration = Duration::from_micros(120);
 
 /// How many turns are judged together.

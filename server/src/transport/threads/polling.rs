@@ -16,16 +16,18 @@ const WINDOW: Duration = Duration::from_micros(100);
 /// Polling is tried while the mean gap between batches is at most this.
 const PROMISING_GAP: Duration = Duration::from_micros(75);
 
-/// It has to bring the mean gap down to this. A request is two gaps, and so costs about as much
-/// CPU as it does in nats-server. With slower clients, waking up is little of the round trip.
+/// Polling has to bring the mean gap down to this. A request is two gaps, and so costs about as
+/// much CPU as it does in nats-server. With slower clients, waking up is little of the round trip.
 const PAYING_GAP: Duration = Duration::from_micros(45);
 
 /// A longer gap counts as this, so that one hiccup is soon forgotten.
 const LONGEST_GAP: Duration = Duration::from_micros(400);
 
-/// Batches in a row that polling may fail to pay for, and then how many go by without it.
-const TRIAL: u16 = 32;
-const REST: u16 = 2048;
+/// Polling stops after this many batches in a row for which it has not paid.
+const MAX_FAILURES: u16 = 32;
+
+/// How many batches go by before polling is tried again.
+const BACKOFF: u16 = 2048;
 
 static IS_ANY_THREAD_POLLING: AtomicBool = AtomicBool::new(false);
 
@@ -35,12 +37,17 @@ struct BatchTiming {
     last_request: Option<Instant>,
     mean_gap: Duration,
     failures: u16,
-    rest: u16,
+    backoff: u16,
 }
 
 impl BatchTiming {
-    const NEW: Self =
-        Self { last_batch: None, last_request: None, mean_gap: LONGEST_GAP, failures: 0, rest: 0 };
+    const NEW: Self = Self {
+        last_batch: None,
+        last_request: None,
+        mean_gap: LONGEST_GAP,
+        failures: 0,
+        backoff: 0,
+    };
 
     fn note(&mut self, now: Instant, is_request: bool) {
         let gap = self.last_batch.replace(now).map_or(LONGEST_GAP, |last| now - last);
@@ -48,20 +55,20 @@ impl BatchTiming {
         if is_request {
             self.last_request = Some(now);
         }
-        self.rest = self.rest.saturating_sub(1);
+        self.backoff = self.backoff.saturating_sub(1);
         if self.mean_gap <= PAYING_GAP {
             self.failures = 0;
         } else if self.is_worth_polling(now) {
             self.failures += 1;
-            if self.failures == TRIAL {
-                (self.failures, self.rest) = (0, REST);
+            if self.failures == MAX_FAILURES {
+                (self.failures, self.backoff) = (0, BACKOFF);
             }
         }
     }
 
     /// A request is followed by its answer, and that by the next request: a window for each.
     fn is_worth_polling(&self, now: Instant) -> bool {
-        self.rest == 0
+        self.backoff == 0
             && self.mean_gap <= PROMISING_GAP
             && self.last_request.is_some_and(|last| now < last + 2 * WINDOW)
             && self.last_batch.is_some_and(|last| now < last + WINDOW)

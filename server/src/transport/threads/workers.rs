@@ -83,7 +83,7 @@ impl Workers {
     ) where
         F: Future<Output = ()> + Send + 'static,
     {
-        // Sessions yield once per batch. tokio's own budget would cut a wide flush short.
+        // Sessions yield once per batch. tokio's own budget would make a socket look full.
         let start = |socket| drop(tokio::spawn(unconstrained(session(socket))));
         let lightest = self.0.workers.iter().min_by_key(|worker| worker.weight());
         let runtime = lightest.map_or(self.first(), |worker| &worker.runtime);
