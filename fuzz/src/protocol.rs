@@ -10,13 +10,13 @@ pub fn client(input: &[u8]) {
     documents(input);
 }
 
-/// The same for what a server sends.
+/// Like [`client`], for what a server sends.
 pub fn server(input: &[u8]) {
     stream::check::<Server>(input);
     documents(input);
 }
 
-/// The same for routes. One parser reads the dialects of both nats-server and gnatsd.
+/// Like [`client`], for routes. One parser reads the dialects of both nats-server and gnatsd.
 pub fn route(input: &[u8]) {
     stream::check::<Route>(input);
     documents(input);

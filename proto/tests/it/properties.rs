@@ -2,7 +2,7 @@
 
 use midge_proto::{
     Client, ClientOp, Control, Encode, Groups, Message, Route, RouteOp, Server, ServerOp, Side,
-    Subject, Word,
+    Subject, WithdrawnInterest, Word,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -26,7 +26,7 @@ struct Parts {
 fn word_bytes() -> impl Strategy<Value = Box<[u8]>> {
     let confusable = select(&["|", "+", "0", "12", "PING", "'"][..]).prop_map(Vec::from);
     let byte = any::<u8>().prop_map(|byte| if b" \t\r\n".contains(&byte) { b'.' } else { byte });
-    prop_oneof![confusable, vec(byte, 1..20)].prop_map(Vec::into_boxed_slice)
+    prop_oneof![confusable, vec(byte, 1..60)].prop_map(Vec::into_boxed_slice)
 }
 
 fn content() -> impl Strategy<Value = Vec<u8>> {
@@ -109,6 +109,9 @@ const ROUTE: &[&str] = &[
     "HMSG $G a + r g 1 2\r\nhi\r\n",
     "RS+ $G a g 1\r\n",
     "RS- $G a\r\n",
+    "LMSG o $G a + r g 1 2\r\nhi\r\n",
+    "LS+ o $G a g 1\r\n",
+    "LS- o $G a\r\n",
     "MSG a RSID:1:1 2\r\nhi\r\n",
     "SUB a  RSID:1:1\r\n",
     "UNSUB RSID:1:1\r\n",
@@ -142,7 +145,14 @@ proptest! {
         let groups: Vec<_> = parts.groups.iter().map(Word::borrowed).collect();
         let queue = groups.first().copied();
         let weight = parts.number.map(|number| (number % 1_000_000_000) as u32);
+        let (origin, account) = (name, name);
+        let headers = parts.message().headers.filter(|block| !block.is_empty());
+        let from_leaf = Message { headers, ..parts.message() };
+        let withdrawn = WithdrawnInterest { origin: weight.map(|_| origin), account, subject, queue };
         let mut ops = vec![
+            RouteOp::Lmsg { origin, account, groups: Groups::new(&groups), message: from_leaf },
+            RouteOp::LeafInterest { origin, account, subject, queue: queue.zip(weight) },
+            RouteOp::NoLeafInterest(withdrawn.into()),
             RouteOp::Rmsg { account: name, groups: Groups::new(&groups), message: parts.message() },
             RouteOp::Interest { account: name, subject, queue: queue.zip(weight) },
             RouteOp::NoInterest { account: name, subject, queue },
