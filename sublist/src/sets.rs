@@ -5,8 +5,8 @@
 //! Keys, and what the members of a set are, are not this module's business.
 
 use std::hint::black_box;
-use std::iter;
 use std::ops::ControlFlow;
+use std::{array, iter};
 
 use midge_proto::{Filter, Subject, Word};
 
@@ -212,24 +212,33 @@ impl<T> Sets<T> {
         self.literal_head(self.hasher.hash(subject.as_bytes()), subject)
     }
 
-    #[inline]
-    pub fn literal_count(&self) -> usize {
-        self.literals.len()
+    pub fn exact_counts<const N: usize>(
+        &self,
+        subjects: &[Option<Subject<&[u8]>>; N],
+    ) -> [usize; N] {
+        // Each step is done for all subjects before the next, so that their cache misses overlap.
+        let hashes = subjects.map(|subject| Some(self.hasher.hash(subject?.as_bytes())));
+        let slots = hashes.map(|hash| self.literals.find_map(hash?, Some));
+        let cells = slots.map(|slot| Some(self.entries.cell(slot?)));
+        let candidates = cells.map(|cell| {
+            let entry = cell?.as_ref()?;
+            Some((entry.filter.as_subject(), entry.members.values().len(), entry.next))
+        });
+        // Without `black_box` the compiler may put off those loads until each is needed.
+        let candidates = black_box(&candidates);
+        array::from_fn(|at| match subjects[at].zip(candidates[at]) {
+            None => 0,
+            Some((subject, (filter, count, None))) if filter == subject => count,
+            // The filter has several sets, or another filter has the same hash.
+            Some((subject, _)) => self.exact_count(subject),
+        })
     }
 
-    pub fn warm<const N: usize>(&self, subjects: [Option<&[u8]>; N]) {
-        // Each step is done for all before the next, so that their cache misses overlap.
-        let hashes = subjects.map(|subject| Some(self.hasher.hash(subject?)));
-        let slots = hashes.map(|hash| self.literals.find_map(hash?, Some));
-        let entries = slots.map(|slot| Some(self.entries.cell(slot?)));
-        for entry in entries.into_iter().flatten().flatten() {
-            black_box((
-                entry.filter.as_bytes().len(),
-                entry.members.values().len(),
-                entry.members.key_at(0),
-                entry.next,
-            ));
-        }
+    #[inline(never)]
+    fn exact_count(&self, subject: Subject<&[u8]>) -> usize {
+        let head = self.literal_match(subject).map(|(_, entry)| entry);
+        let chain = iter::successors(head, |entry| Some(&self.entries[entry.next?]));
+        chain.map(|entry| entry.members.values().len()).sum()
     }
 
     #[inline(always)]

@@ -168,18 +168,16 @@ impl<T> Sublist<T> {
         self.sets.has_interest(subject)
     }
 
-    /// Loads what matching these subjects will need into the CPU's cache, all at once.
+    /// For each subject, how many values have exactly that subject as their literal filter, with a
+    /// queue name or not. `None` counts as 0.
     ///
-    /// With tens of thousands of literal filters, a match is mostly a wait for memory. A caller
-    /// that knows its next few subjects can have those waits overlap. It changes no result.
-    pub fn warm<const N: usize>(&self, subjects: &[Option<Subject<&[u8]>>; N]) {
-        self.sets.warm(subjects.map(|subject| subject.map(Subject::into_bytes)));
-    }
-
-    /// Whether there are enough literal filters for [`Sublist::warm`] to pay.
-    #[inline]
-    pub fn outgrows_cache(&self) -> bool {
-        self.sets.literal_count() > 8192
+    /// In a table of tens of thousands of filters, a lookup is mostly a wait for memory. Looking up
+    /// several subjects together overlaps those waits.
+    pub fn exact_counts<const N: usize>(
+        &self,
+        subjects: &[Option<Subject<&[u8]>>; N],
+    ) -> [usize; N] {
+        self.sets.exact_counts(subjects)
     }
 
     /// The number of values.

@@ -112,6 +112,10 @@ impl Model {
         }
         expected.values_mut().for_each(|values| values.sort_unstable());
 
+        let exact = self.live.iter().filter(|live| live.name.0 == subject.as_bytes());
+        let exact = if subject.is_literal() { exact.count() } else { 0 };
+        assert_eq!(self.list.exact_counts(&[None, Some(subject)]), [0, exact]);
+
         self.list.matches(subject, &mut self.found);
         let plain = Some(self.found.plain()).filter(|sets| !sets.is_empty());
         let mut actual = BTreeMap::new();
