@@ -53,7 +53,7 @@ fn a_failed_command_refuses_its_calls_and_its_acks_are_recorded_later() {
     stream.add("C", json!({}));
     stream.fill("ab");
     let sent = stream.fetch("C", 1).remove(0);
-    stream.record_everything();
+    stream.advance(100);
     stream.commits_at_once = false;
     stream.send(&sent.reply, "confirm", "+ACK");
     stream.begin_call("DELETE.S.C", json!({}));

@@ -3,6 +3,7 @@
 mod api;
 mod durability;
 mod model;
+mod network;
 mod pulls;
 mod pushes;
 mod redelivery;

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use super::simulation::{LONG, MS, Sent, Simulation};
+use super::network::Sent;
+use super::simulation::{LONG, MS, Simulation};
 
 fn unserved(end: &Sent) -> (&str, &str) {
     (end.header("Nats-Pending-Messages").unwrap(), end.header("Nats-Pending-Bytes").unwrap())

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use super::simulation::{MS, Sent, Simulation, err_code};
+use super::network::Sent;
+use super::simulation::{MS, Simulation, err_code};
 
 #[test]
 fn delivery_follows_the_subscriber_and_a_new_subject_gets_what_is_awaited() {

@@ -1,17 +1,17 @@
 //! A stream in memory that runs the real consumers. The test moves its clock and commits its commands.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
-use midge_proto::{Filter, Headers, Message, Subject};
+use midge_proto::{Message, Subject};
 use midge_store::MessageLog;
 use serde_json::{Value, json};
 
+use super::network::{FakeNetwork, Sent};
 use crate::jetstream::codec::Reader;
 use crate::jetstream::consumer::{ConsumerCall, ConsumerRuntime, Consumers};
 use crate::jetstream::context::{Applying, Context, Stop};
 use crate::jetstream::error::ApiError;
-use crate::jetstream::network::Network;
 use crate::jetstream::output::Output;
 use crate::jetstream::proposals::{Proposal, Proposals};
 use crate::jetstream::request::Request;
@@ -22,97 +22,6 @@ use crate::jetstream::time::{Nanos, Timestamp};
 pub const MS: i64 = 1_000_000;
 pub const LONG: i64 = 3_600_000 * MS;
 const EPOCH: Timestamp = Timestamp(1_800_000_000_000 * MS);
-
-/// Every subject has a listener, apart from those in `gone`.
-#[derive(Default)]
-pub struct FakeNetwork {
-    subscriptions: BTreeMap<u32, Filter>,
-    watches: BTreeSet<u32>,
-    exact: BTreeSet<String>,
-    pub gone: BTreeSet<String>,
-    pub behind: BTreeSet<String>,
-}
-
-impl Network for FakeNetwork {
-    fn subscribe(&mut self, filter: Filter<&[u8]>, tag: u32) {
-        assert!(self.subscriptions.insert(tag, filter.to_storage()).is_none());
-    }
-
-    fn unsubscribe(&mut self, tag: u32) {
-        assert!(self.subscriptions.remove(&tag).is_some());
-    }
-
-    fn has_interest(&mut self, subject: Subject<&[u8]>) -> bool {
-        !self.gone.contains(&subject.to_string())
-    }
-
-    fn has_exact_interest(&mut self, subject: Subject<&[u8]>, _: Option<&[u8]>) -> bool {
-        self.exact.contains(&subject.to_string())
-    }
-
-    fn is_behind(&self, subject: Subject<&[u8]>) -> bool {
-        self.behind.contains(&subject.to_string())
-    }
-
-    fn watch(&mut self, _: Subject<&[u8]>, tag: u32) {
-        assert!(self.watches.insert(tag));
-    }
-
-    fn unwatch(&mut self, _: Subject<&[u8]>, tag: u32) {
-        assert!(self.watches.remove(&tag));
-    }
-}
-
-/// A message that the consumers have sent.
-#[derive(Debug, Clone)]
-pub struct Sent {
-    pub subject: String,
-    pub reply: String,
-    pub headers: String,
-    pub payload: Vec<u8>,
-}
-
-impl Sent {
-    fn number(&self, position: usize) -> u64 {
-        self.reply.split('.').nth(position).expect("a delivery").parse().unwrap()
-    }
-
-    pub fn deliveries(&self) -> u64 {
-        self.number(4)
-    }
-
-    pub fn seq(&self) -> u64 {
-        self.number(5)
-    }
-
-    pub fn consumer_seq(&self) -> u64 {
-        self.number(6)
-    }
-
-    pub fn pending(&self) -> u64 {
-        self.number(8)
-    }
-
-    pub fn is_delivery(&self) -> bool {
-        self.reply.starts_with("$JS.ACK.")
-    }
-
-    /// A delivery's stream sequence, or a status such as `404 No Messages`.
-    pub fn summary(&self) -> String {
-        match self.headers.lines().next().and_then(|line| line.strip_prefix("NATS/1.0 ")) {
-            Some(status) => status.into(),
-            None => self.seq().to_string(),
-        }
-    }
-
-    pub fn header(&self, name: &str) -> Option<&str> {
-        Headers::lenient(self.headers.as_bytes()).get(name).map(|it| str::from_utf8(it).unwrap())
-    }
-
-    pub fn json(&self) -> Value {
-        serde_json::from_slice(&self.payload).unwrap()
-    }
-}
 
 /// The stream `S` on `s.>`.
 pub struct Simulation {
