@@ -2,85 +2,68 @@
 //!
 //! Without this, many publishers to one subscriber would fight over a cache line.
 
-use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
 use midge_sublist::{SetId, Sublist};
 
 use crate::broker::account::{Sink, Subscription};
 
-/// One bit of [`PendingCounts::used`] for each.
-const SLOTS: usize = u64::BITS as usize;
+/// Enough that the subscriptions of a busy application seldom share a slot.
+const SLOT_BITS: u32 = 12;
 
 /// Where a local sink is, until the account's tables next change.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct SinkRef {
     pub set: SetId,
     pub index: u32,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Slot {
-    address: usize,
-    count: u64,
-    sink: Option<SinkRef>,
+    sink: SinkRef,
+    count: u32,
 }
 
 /// Deliveries that the subscriptions' counters do not show yet, by the subscriptions' addresses.
 pub(crate) struct PendingCounts {
-    slots: [Slot; SLOTS],
-    used: u64,
+    slots: Box<[Option<Slot>; 1 << SLOT_BITS]>,
+    used: Vec<u16>,
 }
 
 impl Default for PendingCounts {
     fn default() -> Self {
-        Self { slots: [Slot::default(); SLOTS], used: 0 }
+        Self { slots: Box::new([None; 1 << SLOT_BITS]), used: Vec::new() }
     }
 }
 
 impl PendingCounts {
     #[inline(always)]
-    pub(super) fn count(
-        &mut self,
-        subscription: &Subscription,
-        at: SinkRef,
-        local: &Sublist<Sink>,
-    ) {
-        let address = (&raw const *subscription).addr();
-        // Neighbours in memory differ in these bits.
-        let index = address / size_of::<Subscription>().next_power_of_two() % SLOTS;
-        let slot = &mut self.slots[index];
-        if slot.address == address {
-            slot.count += 1;
-            return;
-        } else if slot.count > 0 {
-            slot.settle(local);
+    pub(super) fn count(&mut self, subscription: &Subscription, sink: SinkRef, _: &Sublist<Sink>) {
+        // Fibonacci hashing spreads addresses that are evenly spaced.
+        let address = (&raw const *subscription).addr() as u64;
+        let index = address.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - SLOT_BITS);
+        match &mut self.slots[index as usize] {
+            Some(slot) if slot.sink == sink => return slot.count += 1,
+            Some(_) => {}
+            vacant => {
+                *vacant = Some(Slot { sink, count: 0 });
+                self.used.push(index as u16);
+            }
         }
-        // Most subscriptions that a batch meets once are never met again.
+        // A first delivery is counted at once, since a batch meets many subscriptions only once.
         subscription.delivered.fetch_add(1, Relaxed);
-        *slot = Slot { address, count: 0, sink: Some(at) };
-        self.used |= 1 << index;
     }
 
     /// Brings all counters up to date. Call it before `local` changes or is unlocked.
     #[inline]
     pub(crate) fn settle(&mut self, local: &Sublist<Sink>) {
-        while self.used != 0 {
-            let slot = mem::take(&mut self.slots[self.used.trailing_zeros() as usize]);
-            if slot.count > 0 {
-                slot.settle(local);
+        while let Some(index) = self.used.pop() {
+            let slot = self.slots[usize::from(index)].take().filter(|slot| slot.count > 0);
+            if let Some(Slot { sink, count }) = slot
+                && let Some(subscription) = local.members(sink.set)[sink.index as usize].subscription()
+            {
+                subscription.delivered.fetch_add(count.into(), Relaxed);
             }
-            self.used &= self.used - 1;
-        }
-    }
-}
-
-impl Slot {
-    #[inline(never)]
-    fn settle(&self, local: &Sublist<Sink>) {
-        let sink = self.sink.map(|SinkRef { set, index }| &local.members(set)[index as usize]);
-        if let Some(subscription) = sink.and_then(Sink::subscription) {
-            subscription.delivered.fetch_add(self.count, Relaxed);
         }
     }
 }
