@@ -8,6 +8,8 @@ mod peering;
 mod startup;
 #[doc(hidden)]
 pub mod testing;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -50,6 +50,31 @@ impl Desk {
 }
 
 #[test]
+fn the_official_cli_traces_a_route_through_a_mixed_cluster() {
+    let desk = Desk::new();
+    for origin in &desk.cluster.nodes {
+        let (subject, mut sender) = (format!("traced.{}", origin.name), origin.connect(APP));
+        let listen = |node: &Node| {
+            let mut listener = node.connect(&format!(r#"{APP},"name":"on-{}""#, node.name));
+            listener.send(format!("SUB {subject} 1\r\n"));
+            listener
+        };
+        let mut listeners: Vec<_> = desk.cluster.nodes.iter().map(listen).collect();
+        for (index, listener) in listeners.iter_mut().enumerate() {
+            listener.send(format!("SUB ready.{index} 2\r\n"));
+            await_path(&mut sender, &format!("ready.{index}"), listener);
+        }
+
+        let text = output(&mut desk.nats(origin, "app", &format!("trace {subject}")));
+        println!("{text}");
+        for wanted in ["on-n0", "on-n1", "on-n2", "Router: 2", "Client: 3"] {
+            assert!(text.contains(wanted), "no {wanted} in a trace from {}", origin.name);
+        }
+        listeners.iter_mut().for_each(|listener| assert_eq!(listener.flush(), [""; 0]));
+    }
+}
+
+#[test]
 fn the_official_cli_publishes_subscribes_and_requests() {
     let desk = Desk::new();
     let [midge, nats, other] = &desk.cluster.nodes[..] else { unreachable!() };

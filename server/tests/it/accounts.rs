@@ -1,5 +1,8 @@
 //! Accounts, imports and mappings on one node.
 
+mod boundaries;
+mod tracing;
+
 use std::sync::{Arc, Mutex};
 
 use midge_server::Node;

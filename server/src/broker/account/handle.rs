@@ -55,6 +55,11 @@ impl Account {
         self.removed.load(Relaxed)
     }
 
+    #[cfg(test)]
+    pub(crate) fn hold_write_lock(&self) -> impl Sized {
+        self.tables.write()
+    }
+
     /// Call this before giving up the write lock.
     pub(in crate::broker) fn publish_counts(&self, tables: &Tables) {
         self.entries.store(tables.local.len() + tables.remote.len(), Relaxed);

@@ -60,7 +60,8 @@ impl PendingCounts {
         while let Some(index) = self.used.pop() {
             let slot = self.slots[usize::from(index)].take().filter(|slot| slot.count > 0);
             if let Some(Slot { sink, count }) = slot
-                && let Some(subscription) = local.members(sink.set)[sink.index as usize].subscription()
+                && let Some(subscription) =
+                    local.members(sink.set)[sink.index as usize].subscription()
             {
                 subscription.delivered.fetch_add(count.into(), Relaxed);
             }

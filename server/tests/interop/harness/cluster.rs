@@ -181,9 +181,15 @@ impl Cluster {
 
     /// `route_options` go into the `cluster` block.
     pub fn with_route_options(kinds: &[Kind], config: &str, route_options: &str) -> Self {
+        let nodes: Vec<_> = kinds.iter().map(|&kind| (kind, config.to_owned())).collect();
+        Self::of_differing_nodes(&nodes, route_options)
+    }
+
+    /// Each node has a config of its own.
+    pub fn of_differing_nodes(nodes: &[(Kind, String)], route_options: &str) -> Self {
         let seed = free_address();
         let mut cluster = Self { nodes: Vec::new() };
-        for (index, &kind) in kinds.iter().enumerate() {
+        for (index, &(kind, ref config)) in nodes.iter().enumerate() {
             let (listen, routes) = match index {
                 0 => (seed, String::new()),
                 _ => (free_address(), format!("nats://{seed}")),
