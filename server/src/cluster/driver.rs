@@ -80,7 +80,7 @@ impl Driver {
         let addresses = match lookup_host((endpoint.host.as_str(), endpoint.port)).await {
             Ok(addresses) => addresses.collect(),
             Err(error) => {
-                self.complain(format_args!("No route to {endpoint}: {error}"));
+                self.warn(format_args!("No route to {endpoint}: {error}"));
                 Vec::new()
             }
         };
@@ -96,7 +96,7 @@ impl Driver {
                 self.serve(socket, address, Some(dial));
             }
             Err(error) => {
-                self.complain(format_args!("No route to {address}: {error}"));
+                self.warn(format_args!("No route to {address}: {error}"));
                 let was_refused = error.kind() == io::ErrorKind::ConnectionRefused;
                 self.report(Event::DialEnded { address, was_refused });
             }
@@ -116,7 +116,7 @@ impl Driver {
                         .await;
                 }
                 Err(error) if dial.is_some() => {
-                    driver.complain(format_args!("No route to {address}: {error}"));
+                    driver.warn(format_args!("No route to {address}: {error}"));
                 }
                 Err(error) => driver.mesh.failed_handshakes.record(address, &error),
             }
@@ -207,8 +207,8 @@ impl Driver {
         self.mesh.report(Instant::now(), event);
     }
 
-    fn complain(&self, complaint: std::fmt::Arguments<'_>) {
-        self.mesh.complaints.warn(Instant::now(), complaint);
+    fn warn(&self, warning: std::fmt::Arguments<'_>) {
+        self.mesh.warnings.warn(Instant::now(), warning);
     }
 }
 

@@ -49,7 +49,7 @@ pub struct ClusterView {
 
 pub struct Mesh {
     pub broker: Arc<Broker>,
-    pub complaints: Throttle,
+    pub warnings: Throttle,
     pub failed_handshakes: FailureLog,
     pub view: watch::Sender<ClusterView>,
     pub peers: watch::Sender<Vec<ServerId>>,
@@ -96,7 +96,7 @@ impl Mesh {
         let settings = Arc::new(settings);
         let mesh = Arc::new(Self {
             broker,
-            complaints: Throttle::default(),
+            warnings: Throttle::default(),
             failed_handshakes: FailureLog::default(),
             view: watch::Sender::new(view),
             peers: watch::Sender::default(),

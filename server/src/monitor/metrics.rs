@@ -34,8 +34,8 @@ pub(super) fn render(node: &Observer) -> Reply {
 
 fn describe_node(scrape: &mut Scrape, node: &Observer, load: &Load) {
     let identity = [
-        ("server_id", node.hub.node.id.as_str()),
-        ("server_name", &node.hub.node.name),
+        ("server_id", node.context.node.id.as_str()),
+        ("server_name", &node.context.node.name),
         ("version", env!("CARGO_PKG_VERSION")),
         ("protocol_version", PROTOCOL_VERSION),
     ];
@@ -87,7 +87,8 @@ fn describe_traffic(scrape: &mut Scrape, load: &Load) {
 }
 
 fn describe_trouble(scrape: &mut Scrape, node: &Observer, load: &Load) {
-    let (clients, routes, budget) = (&load.clients, &load.route_totals, node.hub.broker.budget());
+    let (clients, routes, budget) =
+        (&load.clients, &load.route_totals, node.context.broker.budget());
     scrape
         .gauge("midge_pending_bytes", "Bytes held in backlogs and half-received messages.")
         .is(budget.used() as f64);

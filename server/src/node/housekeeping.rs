@@ -15,13 +15,13 @@ const SUBSCRIPTION_BYTES: usize = 256;
 /// Returning memory briefly stops allocation, so it must be worth it.
 const WORTH_RETURNING: usize = 2 << 20;
 
-pub(super) async fn run(hub: Arc<ClientContext>) {
-    let (broker, mut peak) = (&hub.broker, 0);
+pub(super) async fn run(context: Arc<ClientContext>) {
+    let (broker, mut peak) = (&context.broker, 0);
     loop {
         tokio::time::sleep(INTERVAL).await;
         broker.tidy();
 
-        let lasting = hub.registry.len() * CONNECTION_BYTES
+        let lasting = context.registry.len() * CONNECTION_BYTES
             + broker.inspect().subscriptions() * SUBSCRIPTION_BYTES;
         let recent = lasting + broker.budget().take_peak().max(broker.budget().used());
         peak = recent.max(peak);

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc, watch};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
+use super::Addresses;
 use super::monitoring::Monitoring;
 use super::peering::{self, Peering};
-use super::{Addresses, Load, ReloadError};
 use crate::client::{ClientContext, Settings};
-use crate::config::Options;
+use crate::config::{ConfigError, Options};
 use crate::jetstream::JetStream;
 use crate::monitor::Security;
 use crate::system::ReloadRequest;
@@ -23,12 +23,33 @@ use crate::transport::{CloseReason, Workers};
 /// The longest pause between two clients that lame duck mode closes.
 const MAX_CLOSE_GAP: Duration = Duration::from_secs(1);
 
+/// Reads the configuration afresh.
+pub(super) type Load = Arc<dyn Fn() -> Result<Options, ConfigError> + Send + Sync>;
+
+/// Why a reload changed nothing.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReloadError {
+    /// The node was started without a way to load its configuration.
+    #[error("there is no configuration file to read")]
+    NoSource,
+    /// The new configuration is invalid, or changes something that cannot be reloaded.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// Its TLS settings cannot be used.
+    #[error(transparent)]
+    Tls(#[from] crate::TlsError),
+    /// The node has stopped.
+    #[error("the node has stopped")]
+    Stopped,
+}
+
 pub(super) struct Core {
     pub addresses: Addresses,
     pub options: watch::Sender<Arc<Options>>,
     /// Held for the whole of a reload, so that two cannot interleave.
     pub load: Mutex<Option<Load>>,
-    pub hub: Arc<ClientContext>,
+    pub context: Arc<ClientContext>,
     /// Absent if the node has no route listener.
     pub peering: Option<Arc<Peering>>,
     pub jetstream: Option<Arc<JetStream>>,
@@ -62,21 +83,21 @@ impl Core {
 
     async fn try_reload(&self) -> Result<(), ReloadError> {
         let load = self.load.lock().await;
-        let options = Arc::new(load.as_ref().ok_or(ReloadError::NoSource)?()?);
-        options.validate()?;
-        options.check_expiry()?;
-        self.options.borrow().check_reload(&options)?;
-        let settings = Settings::new(options.clone())?;
-        let route_settings = peering::settings(&options, &self.hub, self.addresses)?;
+        let (read, running) =
+            (load.clone().ok_or(ReloadError::NoSource)?, self.options.borrow().clone());
+        // A large configuration takes seconds, and this thread must go on answering health checks.
+        let prepared = spawn_blocking(move || prepare_reload(&read, &running)).await;
+        let (options, settings) = prepared.map_err(|_| ReloadError::Stopped)??;
+        let route_settings = peering::settings(&options, &self.context, self.addresses)?;
         let security = Security::new(&options)?;
 
-        // Nothing below can fail.
-        self.hub.broker.configure(&options);
+        // Nothing below can fail, which makes a reload all or nothing.
+        self.context.broker.configure(&options);
         self.jetstream.iter().for_each(|jetstream| jetstream.configure(&options));
         if let Some((peering, settings)) = self.peering.as_ref().zip(route_settings) {
             peering.reload(settings);
         }
-        self.hub.reconfigure(settings).await;
+        self.context.reconfigure(settings).await;
         self.options.send_replace(options.clone());
         self.monitoring.finish_reload(options, security);
         Ok(())
@@ -98,13 +119,13 @@ impl Core {
         if self.lame_duck.is_cancelled() {
             match &self.peering {
                 Some(peering) => peering.enter_lame_duck(),
-                None => self.hub.update_presence(|presence| presence.is_lame_duck = true),
+                None => self.context.update_presence(|presence| presence.is_lame_duck = true),
             }
         }
         tokio::select! {
             biased;
             () = self.shutdown.cancelled() => {}
-            () = self.hub.registry.until_empty() => {}
+            () = self.context.registry.until_empty() => {}
             () = self.send_clients_away() => {}
         }
 
@@ -112,9 +133,9 @@ impl Core {
         self.monitoring.announce_shutdown();
         // Before the clients go, so that they get their last acks and hear why their pulls end.
         if let Some(jetstream) = self.jetstream.clone() {
-            _ = tokio::task::spawn_blocking(move || jetstream.stop()).await;
+            _ = spawn_blocking(move || jetstream.stop()).await;
         }
-        self.hub.close_all().await;
+        self.context.close_all().await;
         if let Some(peering) = &self.peering {
             peering.shut_down().await;
         }
@@ -127,10 +148,10 @@ impl Core {
         sleep(options.lame_duck_grace_period).await;
 
         info!("Closing existing clients");
-        let clients = self.hub.registry.open();
+        let clients = self.context.registry.open();
         let time_left = options.lame_duck_duration.saturating_sub(options.lame_duck_grace_period);
         let gap = time_left.div_f64(clients.len().max(1) as f64).min(MAX_CLOSE_GAP);
-        // Against a schedule, since gaps may be far shorter than the timer can tell.
+        // Closing follows a schedule, since the gaps may be far below the timer's resolution.
         let mut due = tokio::time::Instant::now();
         for client in clients.iter().filter(|client| client.outbox.ending().is_none()) {
             tokio::time::sleep_until(due).await;
@@ -144,4 +165,13 @@ impl Core {
         self.jetstream.iter().for_each(|jetstream| jetstream.stop());
         self.stopped.cancel();
     }
+}
+
+/// Reads and checks the new configuration, and compiles its users and permissions.
+fn prepare_reload(load: &Load, running: &Options) -> Result<(Arc<Options>, Settings), ReloadError> {
+    let options = Arc::new(load()?);
+    options.validate()?;
+    options.check_expiry()?;
+    running.check_reload(&options)?;
+    Ok((options.clone(), Settings::new(options)?))
 }

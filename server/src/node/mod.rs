@@ -15,13 +15,11 @@ use std::sync::Arc;
 
 pub use addresses::Addresses;
 use lifecycle::Core;
+pub use lifecycle::ReloadError;
 pub use startup::StartError;
 use tokio::sync::watch;
 
 use crate::config::{ConfigError, Options};
-
-/// Reads the configuration afresh.
-type Load = Box<dyn Fn() -> Result<Options, ConfigError> + Send + Sync>;
 
 /// Starts a node, and returns once all its listeners are bound.
 ///
@@ -45,30 +43,12 @@ pub fn start_reloadable(
     options: Options,
     load: impl Fn() -> Result<Options, ConfigError> + Send + Sync + 'static,
 ) -> Result<Node, StartError> {
-    startup::start(options, Some(Box::new(load))).map(Node)
+    startup::start(options, Some(Arc::new(load))).map(Node)
 }
 
 /// Fails if [`start`] would, for any reason but a port that is taken. It opens no socket.
 pub fn check(options: &Options) -> Result<(), StartError> {
     startup::check(options)
-}
-
-/// Why a reload changed nothing.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ReloadError {
-    /// The node was started without a way to load its configuration.
-    #[error("there is no configuration file to read")]
-    NoSource,
-    /// The new configuration is invalid, or changes something that cannot be reloaded.
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    /// Its TLS settings cannot be used.
-    #[error(transparent)]
-    Tls(#[from] crate::TlsError),
-    /// The node has stopped.
-    #[error("the node has stopped")]
-    Stopped,
 }
 
 /// A running node. Dropping it starts a shutdown without waiting for it.
@@ -79,7 +59,7 @@ pub struct Node(Arc<Core>);
 impl Node {
     /// The id that INFO gives, which is new at every start.
     pub fn id(&self) -> &str {
-        &self.0.hub.node.id
+        &self.0.context.node.id
     }
 
     /// Where it listens, with the real port in place of any 0.

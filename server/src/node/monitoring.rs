@@ -1,4 +1,4 @@
-//! Connects a node to the two ways of looking into it: the monitoring port and the system account.
+//! Starts a node's monitoring port and system account, and tells them of reloads and shutdown.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use tracing::info;
 use crate::config::{Address, Options};
 use crate::monitor::{Monitor, Security};
 use crate::snapshot::Observer;
-use crate::system::{ReloadRequest, System};
+use crate::system::{self, ReloadRequest, System};
 use crate::transport::{Listener, Offload};
 
 /// Requests for a reload that may wait behind the one in progress.
@@ -22,7 +22,7 @@ pub(super) struct Monitoring {
 }
 
 impl Monitoring {
-    /// Also returns the system account's requests for a reload.
+    /// Starts both, and returns them with the system account's requests for a reload.
     pub(super) fn start(
         observer: Observer,
         listener: Option<Listener>,
@@ -32,7 +32,7 @@ impl Monitoring {
     ) -> (Self, mpsc::Receiver<ReloadRequest>) {
         let (options, observer) = (observer.options(), Arc::new(observer));
         let (reloads, requests) = mpsc::channel(RELOAD_BACKLOG);
-        let system = System::start(observer.clone(), reloads, control);
+        let system = system::start(observer.clone(), reloads, control);
         let monitor = listener.zip(options.monitor.as_ref()).map(|(listener, monitor)| {
             let scheme = if monitor.https { "https" } else { "http" };
             let address = Address::new(&monitor.listen.host, listener.address().port());
@@ -42,7 +42,7 @@ impl Monitoring {
         (Self { observer, monitor, system }, requests)
     }
 
-    /// The last step of a reload, since it tells scripts that the new options hold.
+    /// Must be the last step of a reload, since it tells scripts that the new options hold.
     pub(super) fn finish_reload(&self, options: Arc<Options>, security: Security) {
         if let Some(monitor) = &self.monitor {
             monitor.reload(security);
@@ -55,7 +55,7 @@ impl Monitoring {
         self.system.as_deref().map(System::announce_lame_duck);
     }
 
-    /// Must come while clients and routes are still there to hear it.
+    /// Must be called before clients and routes are closed, so that they get the event.
     pub(super) fn announce_shutdown(&self) {
         self.observer.note_leaving();
         self.system.as_deref().map(System::announce_shutdown);

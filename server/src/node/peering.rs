@@ -14,15 +14,15 @@ use crate::transport::TlsError;
 
 pub(super) struct Peering {
     pub cluster: Arc<Cluster>,
-    hub: Arc<ClientContext>,
-    /// Held while clients are being told, so that older news cannot overtake newer.
+    context: Arc<ClientContext>,
+    /// Locked while clients are updated, so that an older update cannot overtake a newer one.
     is_lame_duck: Mutex<bool>,
 }
 
-/// What `options` mean for routes, if the node has any.
+/// Builds the route settings, if the node has a route listener.
 pub(super) fn settings(
     options: &Options,
-    hub: &ClientContext,
+    context: &ClientContext,
     addresses: Addresses,
 ) -> Result<Option<Settings>, TlsError> {
     let Some((cluster, bound)) = options.cluster.as_ref().zip(addresses.cluster) else {
@@ -35,13 +35,13 @@ pub(super) fn settings(
             .map(|(it, bound)| connect_urls(&it.listen.host, it.advertise.as_ref(), bound))
             .unwrap_or_default(),
     };
-    Settings::new(options, cluster, &hub.node.info(), bound.port(), urls).map(Some)
+    Settings::new(options, cluster, &context.node.info(), bound.port(), urls).map(Some)
 }
 
 impl Peering {
-    pub fn new(cluster: Cluster, hub: Arc<ClientContext>) -> Arc<Self> {
+    pub fn new(cluster: Cluster, context: Arc<ClientContext>) -> Arc<Self> {
         let peering =
-            Arc::new(Self { cluster: Arc::new(cluster), hub, is_lame_duck: Mutex::new(false) });
+            Arc::new(Self { cluster: Arc::new(cluster), context, is_lame_duck: Mutex::new(false) });
         peering.tell_clients();
         peering
     }
@@ -68,10 +68,10 @@ impl Peering {
         self.tell_clients();
     }
 
-    /// To be called once the clients are gone. Queue messages that were on their way to them are
+    /// Closes the routes, once the clients are gone. Queue messages that were on their way to them are
     /// passed on to other members before the routes close.
     pub async fn shut_down(&self) {
-        self.hub.broker.sync_peers().await;
+        self.context.broker.sync_peers().await;
         self.cluster.shut_down().await;
     }
 
@@ -79,14 +79,14 @@ impl Peering {
         let is_lame_duck = self.is_lame_duck.lock();
         let view = self.cluster.view().borrow().clone();
         let urls = self.cluster.client_urls(&view);
-        self.hub.update_presence(|presence| {
+        self.context.update_presence(|presence| {
             presence.cluster = Some(view.name.clone());
             presence.connect_urls.clone_from(&urls.tcp);
             presence.ws_connect_urls.clone_from(&urls.websocket);
             presence.is_lame_duck = *is_lame_duck;
         });
         if view.is_ready {
-            self.hub.opened.cancel();
+            self.context.opened.cancel();
         }
     }
 }

@@ -8,10 +8,10 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::lifecycle::Core;
+use super::lifecycle::{Core, Load};
 use super::monitoring::Monitoring;
 use super::peering::{self, Peering};
-use super::{Addresses, Load, housekeeping};
+use super::{Addresses, housekeeping};
 use crate::auth::Entrance;
 use crate::broker::{Broker, ServerIdentity};
 use crate::client::{self, ClientContext, NodeIdentity, PROTOCOL_VERSION, Settings};
@@ -105,30 +105,33 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     };
 
     let offload = Offload::new(&options);
-    let hub = Arc::new(new_hub(settings, addresses, offload.clone()));
+    let context = Arc::new(new_context(settings, addresses, offload.clone()));
     info!("Starting midge-server {}, speaking NATS {PROTOCOL_VERSION}", env!("CARGO_PKG_VERSION"));
-    info!("  Name: {}", hub.node.name);
-    info!("  ID:   {}", hub.node.id);
+    info!("  Name: {}", context.node.name);
+    info!("  ID:   {}", context.node.id);
 
-    let jetstream = recovery.map(|it| JetStream::start(it, hub.clone(), &options)).transpose()?;
+    let jetstream =
+        recovery.map(|it| JetStream::start(it, context.clone(), &options)).transpose()?;
     let jetstream = jetstream.map(Arc::new);
 
-    let peering =
-        peering::settings(&options, &hub, addresses)?.zip(routes).map(|(settings, listener)| {
-            let broker = hub.broker.clone();
+    let peering = peering::settings(&options, &context, addresses)?.zip(routes).map(
+        |(settings, listener)| {
+            let broker = context.broker.clone();
             Peering::new(
                 Cluster::start(settings, listener, broker, &workers, &control, offload.clone()),
-                hub.clone(),
+                context.clone(),
             )
-        });
+        },
+    );
     match &peering {
         Some(peering) => drop(control.spawn(peering.clone().follow())),
-        None => hub.opened.cancel(),
+        None => context.opened.cancel(),
     }
 
     let cluster = peering.as_ref().map(|peering| peering.cluster.clone());
     let ports = Ports { cluster: port_of(addresses.cluster), monitor: port_of(addresses.monitor) };
-    let observer = Observer::new(hub.clone(), cluster, jetstream.clone(), options.clone(), ports);
+    let observer =
+        Observer::new(context.clone(), cluster, jetstream.clone(), options.clone(), ports);
     let (monitoring, reloads) = Monitoring::start(observer, monitor, security, offload, &control);
 
     let mut acceptors = Vec::new();
@@ -139,7 +142,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         acceptors.push(workers.first().spawn(accept(
             listener,
             Entrance::WebSocket,
-            hub.clone(),
+            context.clone(),
             workers.clone(),
         )));
     }
@@ -150,7 +153,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     acceptors.push(workers.first().spawn(accept(
         clients,
         Entrance::Standard,
-        hub.clone(),
+        context.clone(),
         workers.clone(),
     )));
 
@@ -161,14 +164,14 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         shutdown: CancellationToken::new(),
         stopped,
         addresses,
-        hub: hub.clone(),
+        context: context.clone(),
         peering,
         jetstream,
         monitoring,
         workers,
         control,
     });
-    core.control.spawn(housekeeping::run(hub));
+    core.control.spawn(housekeeping::run(context));
     core.control.spawn(core.clone().serve_reloads(reloads));
     core.control.spawn(core.clone().supervise(acceptors));
     stop_on_failure.disarm();
@@ -176,7 +179,11 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     Ok(core)
 }
 
-pub(super) fn new_hub(settings: Settings, addresses: Addresses, offload: Offload) -> ClientContext {
+pub(super) fn new_context(
+    settings: Settings,
+    addresses: Addresses,
+    offload: Offload,
+) -> ClientContext {
     let (options, id) = (&settings.options, new_server_id());
     let node = NodeIdentity {
         name: options.server_name.clone().unwrap_or_else(|| id.clone()),
@@ -213,14 +220,14 @@ fn new_server_id() -> String {
 async fn accept(
     mut listener: Listener,
     entrance: Entrance,
-    hub: Arc<ClientContext>,
+    context: Arc<ClientContext>,
     workers: Workers,
 ) {
     loop {
         let (socket, address) = listener.accept().await;
-        let hub = hub.clone();
+        let context = context.clone();
         workers.serve(socket, move |socket| {
-            client::serve(hub, socket, address, entrance == Entrance::WebSocket)
+            client::serve(context, socket, address, entrance == Entrance::WebSocket)
         });
     }
 }

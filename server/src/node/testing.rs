@@ -44,9 +44,9 @@ pub fn converse<'a, const N: usize>(
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, options.port));
     let addresses = Addresses { client: address, cluster: None, monitor: None, websocket: None };
     let settings = Settings::new(Arc::new(options)).expect("there is no TLS");
-    let hub = Arc::new(startup::new_hub(settings, addresses, Offload::default()));
-    hub.opened.cancel();
-    let own_subscriptions = hub.broker.inspect().subscriptions();
+    let context = Arc::new(startup::new_context(settings, addresses, Offload::default()));
+    context.opened.cancel();
+    let own_subscriptions = context.broker.inspect().subscriptions();
 
     let recorders: [Recorder; N] = std::array::from_fn(|_| Recorder::default());
     let connect = |recorder: &Recorder| {
@@ -56,7 +56,7 @@ pub fn converse<'a, const N: usize>(
             writer: Box::new(recorder.clone()),
         };
         let established = Established::over(stream);
-        (input, client::run(hub.clone(), address, false, |_, _, _| async { Some(established) }))
+        (input, client::run(context.clone(), address, false, |_, _, _| async { Some(established) }))
     };
     let (inputs, sessions): (Vec<_>, Vec<_>) = recorders.iter().map(connect).unzip();
     let take_turns = async move {
@@ -71,11 +71,11 @@ pub fn converse<'a, const N: usize>(
     RUNTIME.with(|runtime| runtime.block_on(join(take_turns, join_all(sessions))));
 
     assert!(
-        !hub.registry.totals().closed_for.contains_key(&CloseReason::Panic),
+        !context.registry.totals().closed_for.contains_key(&CloseReason::Panic),
         "the session panicked"
     );
     assert_eq!(
-        (hub.broker.inspect().subscriptions(), hub.broker.budget().used()),
+        (context.broker.inspect().subscriptions(), context.broker.budget().used()),
         (own_subscriptions, 0)
     );
     recorders.map(|recorder| std::mem::take(&mut *recorder.0.lock()))

@@ -92,7 +92,7 @@ pub(crate) struct AccountStats {
 }
 
 impl Observer {
-    /// Describes the account `name`, or lists all if that is empty.
+    /// Describes the account `name`, or lists all accounts if `name` is empty.
     pub(crate) fn accountz(&self, name: &str) -> Result<impl Serialize + use<'_>, BadOption> {
         let config = self.config.load();
         let (accounts, account_detail) = match name {
@@ -131,7 +131,7 @@ impl Observer {
     }
 
     pub(crate) fn account_stats(&self, name: &str) -> AccountStats {
-        let (broker, totals) = (&self.hub.broker, self.hub.registry.totals_of(name));
+        let (broker, totals) = (&self.context.broker, self.context.registry.totals_of(name));
         AccountStats {
             acc: name.into(),
             name: name.into(),

@@ -49,7 +49,7 @@ impl Serialize for RoundTrip {
     }
 }
 
-/// Both clocks, read together, so that the monotonic one can be shown as a date.
+/// The wall clock and the monotonic clock, read together to turn an `Instant` into a date.
 #[derive(Clone, Copy)]
 pub(super) struct Clock {
     pub now: Timestamp,

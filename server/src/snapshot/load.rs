@@ -13,7 +13,7 @@ pub(crate) struct Load {
     pub clients: Totals,
     pub routes: Vec<RouteView>,
     pub route_totals: RouteTotals,
-    /// Those of clients, of the node itself and of peers.
+    /// The subscriptions of clients, of the node itself and of peers.
     pub subscriptions: usize,
 }
 
@@ -36,10 +36,10 @@ impl Observer {
         Load {
             usage: self.usage(),
             cores: CORES.get(),
-            clients: self.hub.registry.totals(),
+            clients: self.context.registry.totals(),
             routes: self.routes(),
             route_totals: self.cluster.as_ref().map(|it| it.totals()).unwrap_or_default(),
-            subscriptions: self.hub.broker.inspect().subscriptions(),
+            subscriptions: self.context.broker.inspect().subscriptions(),
         }
     }
 

@@ -1,12 +1,10 @@
-//! What the process uses of the machine.
+//! The process's use of memory and CPU.
 
 use std::time::{Duration, Instant};
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use super::Observer;
-
-/// The system is asked no more often than this, however often the node is.
+/// A reading is reused for this long, however many requests arrive.
 const MAX_AGE: Duration = Duration::from_millis(100);
 
 /// CPU time comes in ticks of 10 ms, so a shorter span would give a wild percentage.
@@ -31,7 +29,16 @@ pub(super) struct ProcessMeter {
 }
 
 impl ProcessMeter {
-    /// Leaves the old figures in place if the system will not tell, as when descriptors run out.
+    pub(super) fn usage(&mut self) -> Usage {
+        let now = Instant::now();
+        if self.read_at.is_none_or(|read_at| now - read_at >= MAX_AGE) {
+            self.read_at = Some(now);
+            self.refresh(now);
+        }
+        self.usage
+    }
+
+    /// Takes a new reading. The old one stays if that fails, as when descriptors run out.
     fn refresh(&mut self, now: Instant) -> Option<()> {
         let system = match &mut self.system {
             Some(system) => system,
@@ -51,16 +58,5 @@ impl ProcessMeter {
             self.span = Some((now, cpu_time));
         }
         Some(())
-    }
-}
-
-impl Observer {
-    pub(crate) fn usage(&self) -> Usage {
-        let (mut meter, now) = (self.process.lock(), Instant::now());
-        if meter.read_at.is_none_or(|read_at| now - read_at >= MAX_AGE) {
-            meter.read_at = Some(now);
-            meter.refresh(now);
-        }
-        meter.usage
     }
 }

@@ -54,7 +54,7 @@ impl Observer {
         let row = |route| self.route_row(route, clock, lists_subscriptions);
         Routez {
             stamp: self.stamp(),
-            server_name: &self.hub.node.name,
+            server_name: &self.context.node.name,
             num_routes: routes.len(),
             routes: routes.into_iter().map(row).collect(),
         }
@@ -62,7 +62,7 @@ impl Observer {
 
     fn route_row(&self, route: RouteView, clock: Clock, lists_subscriptions: bool) -> Row {
         let (broker, last_activity) =
-            (&self.hub.broker, clock.date(route.last_activity, route.start));
+            (&self.context.broker, clock.date(route.last_activity, route.start));
         let interest = if lists_subscriptions {
             broker.inspect().interest_of(&route.link)
         } else {

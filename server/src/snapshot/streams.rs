@@ -17,10 +17,6 @@ struct Jsz<'a, T> {
 }
 
 impl Observer {
-    pub(super) fn jetstream_reporter(&self) -> Option<Reporter<'_>> {
-        self.jetstream.as_deref().map(Reporter)
-    }
-
     pub(crate) fn jetstream_overview(&self) -> Option<Overview> {
         self.jetstream_reporter().map(Reporter::overview)
     }

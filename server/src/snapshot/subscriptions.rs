@@ -12,16 +12,16 @@ use super::page::Page;
 use super::{BadOption, Observer, Stamp};
 use crate::broker::{Account, SubscriptionView};
 
-/// Named as in a system request. Empty, false and zero ask for the default.
+/// The fields are named as in a system request. Empty, false and zero ask for the default.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct SubszOptions {
-    /// Whether to list them.
+    /// Whether to list the subscriptions.
     pub subscriptions: bool,
     pub offset: i64,
     pub limit: i64,
     pub account: String,
-    /// Keeps those that a message on this subject would reach.
+    /// Keeps the subscriptions that a message on this subject would reach.
     pub test: String,
 }
 
@@ -42,7 +42,7 @@ struct Subsz<'a> {
     subscriptions_list: Vec<SubscriptionRow<'static>>,
 }
 
-/// These describe nats-server's cache of matches. midge has none, but dashboards expect them.
+/// The fields that describe nats-server's cache of matches. midge has none, but dashboards expect them.
 #[derive(Default, Serialize)]
 struct NoCache {
     num_cache: u8,
@@ -112,14 +112,14 @@ impl Observer {
             (true, None) => self.collect_all(name, &mut list),
             (true, Some(subject)) => self.collect_matching(account.as_deref(), subject, &mut list),
         }
-        let inspector = self.hub.broker.inspect();
+        let inspector = self.context.broker.inspect();
         let num_subscriptions =
             account.as_ref().map_or_else(|| inspector.subscriptions(), |it| it.subscriptions());
         let num_removes = account
             .map_or_else(|| inspector.subscriptions_removed(), |it| it.subscriptions_removed());
         let received = match name {
-            Some(name) => self.hub.registry.totals_of(name).received,
-            None => self.hub.registry.totals().received,
+            Some(name) => self.context.registry.totals_of(name).received,
+            None => self.context.registry.totals().received,
         };
         Ok(Subsz {
             stamp: self.stamp(),
@@ -136,7 +136,7 @@ impl Observer {
 
     /// Visits only the clients whose subscriptions reach into the page.
     fn collect_all(&self, account: Option<&str>, list: &mut Collector) {
-        let (broker, mut clients) = (&self.hub.broker, self.hub.registry.open());
+        let (broker, mut clients) = (&self.context.broker, self.context.registry.open());
         if account.is_some() {
             clients.retain(|client| client.profile.lock().account.as_deref() == account);
         }
@@ -158,7 +158,7 @@ impl Observer {
         subject: Subject<&[u8]>,
         list: &mut Collector,
     ) {
-        let (config, broker) = (self.config.load(), &self.hub.broker);
+        let (config, broker) = (self.config.load(), &self.context.broker);
         let accounts = config.accounts.iter().filter_map(|account| broker.account(&account.name));
         for account in accounts.filter(|it| only.is_none_or(|only| only.name() == it.name())) {
             broker

@@ -196,17 +196,17 @@ impl Observer {
     }
 
     fn identity(&self, config: &super::Config, now: Timestamp) -> Identity<'_> {
-        let (options, presence) = (&config.options, self.hub.presence());
-        let (monitor, requirements) = (options.monitor.as_ref(), self.hub.requirements());
+        let (options, presence) = (&config.options, self.context.presence());
+        let (monitor, requirements) = (options.monitor.as_ref(), self.context.requirements());
         let is_https = monitor.is_some_and(|monitor| monitor.https);
         Identity {
-            server_name: &self.hub.node.name,
+            server_name: &self.context.node.name,
             version: PROTOCOL_VERSION,
             midge_version: env!("CARGO_PKG_VERSION"),
             proto: 1,
             go: "rust",
             host: options.host.clone(),
-            port: self.hub.node.client_port,
+            port: self.context.node.client_port,
             auth_required: requirements.auth_required,
             tls_required: requirements.tls_required,
             tls_verify: requirements.tls_verify,
@@ -232,7 +232,7 @@ impl Observer {
             max_subscriptions: options.max_subscriptions,
             max_payload: options.max_payload,
             max_pending: options.max_pending,
-            max_total_pending: self.hub.broker.budget().limit(),
+            max_total_pending: self.context.broker.budget().limit(),
             max_control_line: options.max_control_line,
             ping_interval: options.ping_interval.as_nanos(),
             ping_max: options.ping_max,
@@ -244,7 +244,7 @@ impl Observer {
     }
 
     fn counters(&self, options: &Options) -> Counters {
-        let (load, budget) = (self.load(), self.hub.broker.budget());
+        let (load, budget) = (self.load(), self.context.broker.budget());
         let (clients, routes) = (&load.clients, load.route_totals);
         let stale_clients = clients.closed(CloseReason::Stale);
         Counters {
@@ -278,7 +278,7 @@ impl Observer {
 
     fn cluster_block(&self, cluster: &config::Cluster) -> ClusterBlock {
         ClusterBlock {
-            name: self.hub.presence().cluster.clone(),
+            name: self.context.presence().cluster.clone(),
             addr: cluster.listen.host.clone(),
             cluster_port: self.ports.cluster,
             auth_timeout: cluster.auth_timeout.as_secs_f64(),
@@ -294,7 +294,7 @@ impl Observer {
     fn websocket_block(&self, websocket: &config::WebSocket) -> WebSocketBlock {
         WebSocketBlock {
             host: websocket.listen.host.clone(),
-            port: self.hub.node.websocket_port,
+            port: self.context.node.websocket_port,
             advertise: websocket.advertise.as_ref().map(ToString::to_string),
             no_tls: websocket.tls.is_none(),
             tls_cert_not_after: websocket.tls.as_ref().and_then(Tls::not_after),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use rand::distr::{Alphanumeric, SampleString};
 use serde::Serialize;
 
-use super::{ServerInfo, System};
+use super::client::{ServerInfo, System};
 use crate::broker::{Client, Profile};
 use crate::client::ClientEvent;
 use crate::config::GLOBAL_ACCOUNT;
@@ -25,13 +25,13 @@ pub(super) struct Advisory<'a, T> {
 }
 
 #[derive(Serialize)]
-struct Arrival {
+struct Connected {
     client: ClientInfo,
 }
 
 /// Traffic is seen from the client: `sent` is what it published.
 #[derive(Serialize)]
-struct Departure {
+struct Disconnected {
     client: ClientInfo,
     sent: Traffic,
     received: Traffic,
@@ -81,7 +81,7 @@ impl ClientInfo {
 }
 
 pub(super) fn start(system: &Arc<System>) {
-    let (system, mut events) = (system.clone(), system.node.hub.registry.events());
+    let (system, mut events) = (system.clone(), system.node.context.registry.events());
     tokio::spawn(async move {
         while let Some(event) = events.recv().await {
             match event {
@@ -89,18 +89,20 @@ pub(super) fn start(system: &Arc<System>) {
                     system.announce(&format!("$SYS.ACCOUNT.{account}.CONNECT"), || {
                         system.advisory(
                             "client_connect",
-                            Arrival { client: ClientInfo::new(&client) },
+                            Connected { client: ClientInfo::new(&client) },
                         )
                     });
                     system.changes.note([account]);
                 }
                 ClientEvent::Disconnected(client, account) => {
-                    system
-                        .announce_departure(&format!("$SYS.ACCOUNT.{account}.DISCONNECT"), &client);
+                    system.announce_disconnect(
+                        &format!("$SYS.ACCOUNT.{account}.DISCONNECT"),
+                        &client,
+                    );
                     system.changes.note([account]);
                 }
                 ClientEvent::AuthenticationFailed(client) => {
-                    system.announce_departure(&system.own_subject("CLIENT.AUTH.ERR"), &client);
+                    system.announce_disconnect(&system.own_subject("CLIENT.AUTH.ERR"), &client);
                 }
             }
         }
@@ -118,16 +120,16 @@ impl System {
         }
     }
 
-    fn announce_departure(&self, subject: &str, client: &Client) {
+    fn announce_disconnect(&self, subject: &str, client: &Client) {
         let Some(closed) = client.profile.lock().closed else { return };
         self.announce(subject, || {
-            let departure = Departure {
+            let disconnect = Disconnected {
                 client: ClientInfo { stop: Some(closed.stop), ..ClientInfo::new(client) },
                 sent: client.received.read(),
                 received: client.outbox.sent.read(),
                 reason: closed.reason.to_string(),
             };
-            self.advisory("client_disconnect", departure)
+            self.advisory("client_disconnect", disconnect)
         });
     }
 }

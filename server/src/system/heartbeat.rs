@@ -1,4 +1,4 @@
-//! What the node repeats for as long as it lives. nats-server peers forget a node that stops.
+//! Publishes the node's statistics at intervals. nats-server peers forget a node that does not.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,14 +6,14 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::System;
+use super::client::System;
 use crate::config::GLOBAL_ACCOUNT;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 const COUNTS_INTERVAL: Duration = Duration::from_secs(30);
 
-/// A new peer's interest arrives a little after its route. So the beats start again from this
-/// gap, which doubles each time.
+/// A new peer's interest arrives a little after its route. So after a change of peers the
+/// heartbeat starts again from this gap, which doubles each time.
 const FIRST_GAP: Duration = Duration::from_millis(20);
 
 pub(super) async fn run(system: Arc<System>) {
@@ -25,7 +25,7 @@ pub(super) async fn run(system: Arc<System>) {
     let (subject, mut gap, mut counts_due) =
         (system.own_subject("STATSZ"), INTERVAL, Instant::now());
     loop {
-        // This also keeps the CPU percentage recent for a caller who asks only once in a while.
+        // Sampling here keeps the CPU percentage recent for a caller who seldom asks.
         node.usage();
         tokio::select! {
             () = sleep(gap) => {}
@@ -36,7 +36,7 @@ pub(super) async fn run(system: Arc<System>) {
         }
         system.announce(&subject, || system.report());
         if gap < INTERVAL || Instant::now() >= counts_due {
-            let accounts = node.hub.registry.used_accounts().into_iter();
+            let accounts = node.context.registry.used_accounts().into_iter();
             system.changes.note(accounts.filter(|account| &**account != GLOBAL_ACCOUNT));
             counts_due = Instant::now() + COUNTS_INTERVAL;
         }

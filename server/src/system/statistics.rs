@@ -1,9 +1,9 @@
-//! The node's vital signs: the reply to `SERVER.PING`, and its heartbeat.
+//! The node's statistics, for the reply to `SERVER.PING` and for the heartbeat.
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{ServerInfo, System};
+use super::client::{ServerInfo, System};
 use crate::cluster::{DialectKind, RouteView};
 use crate::jetstream::Overview;
 use crate::transport::Traffic;
@@ -67,7 +67,7 @@ impl System {
             gomaxprocs: self.node.options().workers.get(),
             connections: load.clients.connections,
             total_connections: load.clients.total_connections,
-            active_accounts: self.node.hub.registry.active_accounts(),
+            active_accounts: self.node.context.registry.active_accounts(),
             subscriptions: load.subscriptions,
             sent: load.sent(),
             sent_to_clients: load.clients.sent,

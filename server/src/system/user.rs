@@ -1,4 +1,4 @@
-//! `USER.INFO`: tells a client who the server takes it for, and what it may do.
+//! `USER.INFO`: tells a client its user, account and permissions.
 
 use midge_proto::Headers;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use crate::broker::REQUEST_INFO;
 use crate::config::{self, Options, Rule};
 use crate::snapshot::text;
 
-/// Who sent a request through an import, as the caller's server vouches.
+/// Who sent a request through an import, according to the caller's server.
 #[derive(Deserialize)]
 pub(super) struct Caller {
     pub acc: String,

@@ -1,6 +1,6 @@
 //! What a reload does to live clients.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Barrier, Mutex};
 
 use futures::executor::block_on;
 use midge_server::{Node, ReloadError};
@@ -9,6 +9,7 @@ use nkeys::KeyPair;
 use crate::auth::{NOTHING, REFUSED, admits, login, signed, with_password};
 use crate::certificates::Authority;
 use crate::fixture::{Wire, connect_line, eventually, options};
+use crate::monitor::{HTTP, get};
 use crate::permissions::{cannot_publish, publish_all};
 use crate::tls;
 
@@ -217,4 +218,23 @@ fn a_cluster_is_renamed_one_node_at_a_time() {
     second.reload(&config("", &seed));
     first.reload(&config("north", ""));
     await_view(&second, "north", 2);
+}
+
+#[test]
+fn monitoring_answers_while_a_reload_reads_its_file() {
+    let gate = Arc::new(Barrier::new(2));
+    let loader = gate.clone();
+    let node = midge_server::start_reloadable(options(HTTP), move || {
+        // The test learns that the load has begun, and then lets it go on.
+        loader.wait();
+        loader.wait();
+        Ok(options(HTTP))
+    });
+    let node = Arc::new(node.unwrap());
+    let reloading = node.clone();
+    let reload = std::thread::spawn(move || block_on(reloading.reload()));
+    gate.wait();
+    assert_eq!(get(&node, "/healthz")["status"], "ok");
+    gate.wait();
+    reload.join().unwrap().unwrap();
 }

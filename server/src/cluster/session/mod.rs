@@ -264,10 +264,10 @@ impl Session {
                 tracing::debug!("{link} - Closed: {why}");
             }
             (_, Some(dial)) => {
-                mesh.complaints.warn(now, format_args!("No route to {}: {why}", dial.endpoint));
+                mesh.warnings.warn(now, format_args!("No route to {}: {why}", dial.endpoint));
             }
             (_, None) => {
-                mesh.complaints
+                mesh.warnings
                     .warn(now, format_args!("Refused a route from {}: {why}", link.address.ip()));
             }
         }

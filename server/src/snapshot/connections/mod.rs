@@ -1,57 +1,21 @@
 //! `/connz`: which clients a request is about. Only those on the requested page become rows.
 
+mod options;
 mod order;
 mod row;
 
 use std::sync::Arc;
 
 use midge_proto::Filter;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+pub(crate) use self::options::{ConnzOptions, State};
 use self::order::Order;
 use self::row::Rows;
 use super::format::Clock;
 use super::page::Page;
 use super::{BadOption, Observer, Stamp};
 use crate::broker::Client;
-
-/// Named as in a system request. Empty, false and zero ask for the default.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct ConnzOptions {
-    pub sort: String,
-    /// Whether to show users and accounts.
-    pub auth: bool,
-    pub subscriptions: bool,
-    pub subscriptions_detail: bool,
-    pub offset: i64,
-    pub limit: i64,
-    pub cid: u64,
-    pub state: State,
-    pub user: String,
-    pub acc: String,
-    /// Keeps the clients with a subscription that overlaps this.
-    pub filter_subject: String,
-}
-
-/// Which connections to list. A system request gives it as a number.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "u8")]
-pub(crate) enum State {
-    #[default]
-    Open,
-    Closed,
-    All,
-}
-
-impl TryFrom<u8> for State {
-    type Error = &'static str;
-
-    fn try_from(number: u8) -> Result<Self, Self::Error> {
-        let states = [Self::Open, Self::Closed, Self::All];
-        states.get(usize::from(number)).copied().ok_or("state must be 0, 1 or 2")
-    }
-}
 
 #[derive(Serialize)]
 struct Connz<'a> {
@@ -67,7 +31,7 @@ struct Connz<'a> {
 impl Observer {
     pub(crate) fn connz(&self, options: ConnzOptions) -> Result<impl Serialize, BadOption> {
         let order = Order::parse(&options.sort, options.state)?;
-        let (page, broker) = (Page::new(options.offset, options.limit), &self.hub.broker);
+        let (page, broker) = (Page::new(options.offset, options.limit), &self.context.broker);
         let chosen = self.choose_clients(&options)?;
         let (total, clients) = (chosen.len(), order.page_of(&chosen, page));
         let (num_connections, clock) = (clients.len(), Clock::read());
@@ -77,7 +41,7 @@ impl Observer {
 
     fn choose_clients(&self, options: &ConnzOptions) -> Result<Vec<Arc<Client>>, BadOption> {
         let ConnzOptions { cid, state, user, acc, .. } = options;
-        let (registry, filter) = (&self.hub.registry, subject_filter(options)?);
+        let (registry, filter) = (&self.context.registry, subject_filter(options)?);
         let mut clients = match (state, cid) {
             (State::Closed, _) => Vec::new(),
             (_, 0) => registry.open(),
@@ -86,7 +50,7 @@ impl Observer {
         if *state != State::Open {
             let closed = registry.closed().into_iter();
             clients.extend(closed.filter(|client| *cid == 0 || client.id == *cid));
-            // One that closed just now is in both lists.
+            // A client that closed just now is in both lists.
             clients.sort_by_cached_key(|client| client.id);
             clients.dedup_by(|one, other| Arc::ptr_eq(one, other));
         }
@@ -105,7 +69,7 @@ impl Observer {
     }
 
     fn subscribes_within(&self, client: &Client, filter: &Filter) -> bool {
-        let search = self.hub.broker.inspect().visit_subscriptions(client, |subscription| {
+        let search = self.context.broker.inspect().visit_subscriptions(client, |subscription| {
             filter.intersection(subscription.filter).map_or(Ok(()), Err)
         });
         search.is_err()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::State;
+use super::options::State;
 use super::row::subscription_count;
 use crate::broker::Client;
 use crate::snapshot::BadOption;

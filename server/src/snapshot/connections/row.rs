@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::ser::SerializeSeq;
 use serde::{Serialize, Serializer};
 
-use super::ConnzOptions;
+use super::options::ConnzOptions;
 use crate::broker::{Broker, Client, Profile};
 use crate::config::GLOBAL_ACCOUNT;
 use crate::snapshot::format::{Clock, RoundTrip, Uptime, text};

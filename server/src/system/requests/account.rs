@@ -5,11 +5,11 @@
 
 use serde::Deserialize;
 
-use super::{Failure, Handler, Request};
+use super::request::{Failure, Handler, Request};
 use crate::snapshot::{AccountStats, ConnzOptions, SubszOptions};
 use crate::system::user::Caller;
 
-/// In place of a name, it asks about every account.
+/// The token that stands for every account in place of a name.
 const EVERY_ACCOUNT: &str = "PING";
 
 pub(super) const KINDS: [(&str, Handler); 6] = [
@@ -25,14 +25,14 @@ pub(super) fn subjects() -> Vec<String> {
     KINDS.map(|(kind, _)| format!("$SYS.REQ.ACCOUNT.*.{kind}")).into()
 }
 
-/// `None` for every account. One that happens to be called `PING` still sees only itself.
+/// The subject's account, or `None` for all. An account named `PING` still sees only itself.
 fn named_account(request: &Request) -> Option<String> {
     let name = request.token(3);
     let is_caller = || Caller::of(&request.message).is_some_and(|caller| caller.acc == name);
     (name != EVERY_ACCOUNT || is_caller()).then_some(name)
 }
 
-/// Where only one account can be meant, `PING` is the caller's own, as it is in the others.
+/// The account for a request about exactly one. There `PING` means the system account.
 fn account(request: &Request) -> String {
     named_account(request).unwrap_or_else(|| request.system.account_name.clone())
 }
@@ -48,7 +48,7 @@ fn subscriptions(request: &Request) -> Result<(), Failure> {
     request.answer(request.system.node.subsz(options)?)
 }
 
-/// A node with nothing to tell stays silent.
+/// Answers `STATZ`, unless no account matches.
 fn statistics(request: &Request) -> Result<(), Failure> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
@@ -64,7 +64,7 @@ fn statistics(request: &Request) -> Result<(), Failure> {
     if statistics.account_statz.is_empty() { Ok(()) } else { request.answer(statistics) }
 }
 
-/// nats-server peers ask this to enforce an account's connection limit.
+/// Answers `CONNS`, which nats-server peers ask to enforce an account's connection limit.
 fn count(request: &Request) -> Result<(), Failure> {
     let stats = request.system.node.account_stats(&account(request));
     if stats.conns > 0 {
@@ -73,7 +73,7 @@ fn count(request: &Request) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Every node hears the request, but only the caller's own answers.
+/// Answers `USER.INFO`. Every node gets the request, but only the caller's node answers.
 pub(super) fn user_info(request: &Request) -> Result<(), Failure> {
     if !request.message.is_local {
         return Ok(());

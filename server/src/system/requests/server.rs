@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use super::{Failure, Handler, Request};
+use super::request::{Failure, Handler, Request};
 use crate::broker::Client;
 use crate::snapshot::Health;
 use crate::transport::CloseReason;
@@ -28,10 +28,10 @@ pub(super) const KINDS: [(&str, Handler); 14] = [
     ("LDM", ask_to_leave),
 ];
 
-/// These change something, so they must name one node.
+/// The requests that change something. They must name one node.
 const COMMANDS: [&str; 3] = ["RELOAD", "KICK", "LDM"];
 
-/// The replies to these grow with the number of clients or subscriptions.
+/// The requests whose replies grow with the number of clients or subscriptions.
 const LISTINGS: [&str; 4] = [".CONNZ", ".SUBSZ", ".ROUTEZ", ".JSZ"];
 
 /// The subjects of listings, and those of all other requests.
@@ -50,7 +50,7 @@ fn statistics(request: &Request) -> Result<(), Failure> {
 }
 
 pub(super) fn identity(request: &Request) -> Result<(), Failure> {
-    let (node, options) = (&request.system.node.hub.node, request.system.node.options());
+    let (node, options) = (&request.system.node.context.node, request.system.node.options());
     request.send(&json!({"name": node.name, "host": options.host, "id": node.id}));
     Ok(())
 }
@@ -86,7 +86,7 @@ fn health(request: &Request) -> Result<(), Failure> {
     request.answer(Answer { status_code: health.status_code(), health })
 }
 
-/// Answers later: a reload waits for clients, and other requests should not wait with it.
+/// Answers from another task, since a reload waits for clients and other requests should not.
 fn reload(request: &Request) -> Result<(), Failure> {
     let (sender, outcome) = oneshot::channel();
     let queued = request.system.reloads.try_send(sender);
@@ -107,7 +107,7 @@ fn kick(request: &Request) -> Result<(), Failure> {
 }
 
 fn ask_to_leave(request: &Request) -> Result<(), Failure> {
-    request.system.node.hub.ask_to_leave(&*named_client(request)?);
+    request.system.node.context.ask_to_leave(&*named_client(request)?);
     request.conclude(None);
     Ok(())
 }
@@ -118,6 +118,6 @@ fn named_client(request: &Request) -> Result<Arc<Client>, Failure> {
         cid: u64,
     }
     let Options { cid } = request.options()?;
-    let client = request.system.node.hub.registry.find(cid);
+    let client = request.system.node.context.registry.find(cid);
     client.ok_or_else(|| Failure::refused(format!("no client has the id {cid}")))
 }

@@ -3,16 +3,14 @@
 //! A peer's counts last only as long as the route to it. When a node dies, its clients must find
 //! room on the others at once.
 
-use std::collections::{HashMap, HashSet};
-use std::mem;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
-use super::System;
+use super::client::System;
 use crate::client::ClientContext;
 use crate::cluster::{Cluster, ServerId};
 use crate::snapshot::AccountStats;
@@ -20,28 +18,12 @@ use crate::snapshot::AccountStats;
 /// Changes within this time of an announcement share the next, so a storm of clients causes few.
 const MIN_GAP: Duration = Duration::from_millis(5);
 
-/// Peers announce all their accounts at once.
+/// Large, because a peer announces all its accounts at once.
 const BACKLOG: usize = 16 << 10;
-
-/// The accounts whose counts are to be announced.
-#[derive(Default)]
-pub(super) struct Changes {
-    accounts: Mutex<HashSet<Arc<str>>>,
-    wake: Notify,
-}
-
-impl Changes {
-    pub(super) fn note(&self, accounts: impl IntoIterator<Item = Arc<str>>) {
-        self.accounts.lock().extend(accounts);
-        self.wake.notify_one();
-    }
-}
 
 pub(super) async fn announce_changes(system: Arc<System>) {
     loop {
-        system.changes.wake.notified().await;
-        let changed = mem::take(&mut *system.changes.accounts.lock());
-        for account in changed {
+        for account in system.changes.take().await {
             let event = || system.count_event(system.node.account_stats(&account));
             // nats-server has both spellings, and its nodes listen to the first.
             system.announce(&format!("$SYS.SERVER.ACCOUNT.{account}.CONNS"), event);
@@ -57,7 +39,7 @@ impl System {
     }
 }
 
-/// What matters of a peer's announcement.
+/// The fields of a peer's announcement that are used here.
 #[derive(Deserialize)]
 struct Count {
     server: Sender,
@@ -71,21 +53,21 @@ struct Sender {
     id: ServerId,
 }
 
-struct Ledger {
-    hub: Arc<ClientContext>,
+struct PeerCounts {
+    context: Arc<ClientContext>,
     peers: watch::Receiver<Vec<ServerId>>,
     /// By account, each peer's connections.
     counts: HashMap<String, HashMap<ServerId, u32>>,
 }
 
-impl Ledger {
-    /// Takes counts from present peers only, and for configured accounts, which bounds the ledger.
+impl PeerCounts {
+    /// Takes counts from present peers only, and for configured accounts, which bounds the memory.
     fn record(&mut self, announcement: &[u8]) {
         let Ok(Count { server, acc, conns }) = serde_json::from_slice(announcement) else { return };
-        if self.hub.broker.account(&acc).is_some() && self.peers.borrow().contains(&server.id) {
+        if self.context.broker.account(&acc).is_some() && self.peers.borrow().contains(&server.id) {
             let counts = self.counts.entry(acc.clone()).or_default();
             counts.insert(server.id, conns);
-            self.hub.registry.set_remote_connections(&acc, sum(counts));
+            self.context.registry.set_remote_connections(&acc, sum(counts));
         }
     }
 
@@ -93,7 +75,7 @@ impl Ledger {
         let peers = self.peers.borrow_and_update().clone();
         for (account, counts) in &mut self.counts {
             counts.retain(|peer, _| peers.contains(peer));
-            self.hub.registry.set_remote_connections(account, sum(counts));
+            self.context.registry.set_remote_connections(account, sum(counts));
         }
     }
 }
@@ -104,13 +86,16 @@ fn sum(counts: &HashMap<ServerId, u32>) -> usize {
 
 pub(super) fn follow_peers(system: &System, cluster: &Cluster) {
     let mut announcements = system.listen(["$SYS.SERVER.ACCOUNT.*.CONNS".into()], BACKLOG);
-    let mut ledger =
-        Ledger { hub: system.node.hub.clone(), peers: cluster.peers(), counts: HashMap::new() };
+    let mut peer_counts = PeerCounts {
+        context: system.node.context.clone(),
+        peers: cluster.peers(),
+        counts: HashMap::new(),
+    };
     tokio::spawn(async move {
         loop {
             tokio::select! {
-                Ok(()) = ledger.peers.changed() => ledger.forget_lost_peers(),
-                Some(announcement) = announcements.recv() => ledger.record(&announcement.payload),
+                Ok(()) = peer_counts.peers.changed() => peer_counts.forget_lost_peers(),
+                Some(announcement) = announcements.recv() => peer_counts.record(&announcement.payload),
                 else => return,
             }
         }
