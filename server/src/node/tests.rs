@@ -47,7 +47,7 @@ fn an_account_whose_write_lock_is_held_delays_no_other() {
         let greeting = "CONNECT {}\r\nINFO {\"server_id\":\"peer\",\"proto\":2}\r\n";
         let mut route = Peer::connect(routes, greeting);
 
-        let locked = node.0.hub.broker.account("LOCKED").unwrap();
+        let locked = node.0.context.broker.account("LOCKED").unwrap();
         let _guard = locked.hold_write_lock();
 
         let (mut subscriber, mut publisher) =
@@ -69,7 +69,7 @@ fn an_account_whose_write_lock_is_held_delays_no_other() {
         // Even in the locked account, a connection without subscriptions comes and goes.
         drop(Peer::client(clients, "locked"));
         let deadline = std::time::Instant::now() + PATIENCE;
-        while node.0.hub.registry.totals_of("LOCKED").connections > 0 {
+        while node.0.context.registry.totals_of("LOCKED").connections > 0 {
             assert!(std::time::Instant::now() < deadline, "the connection never left");
             publisher.exchange("");
         }
