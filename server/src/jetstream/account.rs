@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::catalog::Catalog;
+use super::flusher::Flusher;
 use super::output::Output;
 use super::port::{Link, Port};
 use super::quota::Quotas;
@@ -22,7 +23,10 @@ use crate::client::ClientContext;
 pub(crate) struct NodeContext {
     pub clients: Arc<ClientContext>,
     pub store: Store,
+    /// False if the options allow a `sync_interval`.
+    pub syncs_every_commit: bool,
     pub scheduler: Scheduler,
+    pub flusher: Flusher,
     pub quotas: Arc<Quotas>,
     /// JetStream's presence in the system account, if there is one.
     pub system: ArcSwapOption<Link>,
@@ -32,9 +36,25 @@ pub(crate) struct NodeContext {
 }
 
 impl NodeContext {
-    pub fn new(clients: Arc<ClientContext>, store: Store, scheduler: Scheduler) -> Self {
+    pub fn new(
+        clients: Arc<ClientContext>,
+        store: Store,
+        syncs_every_commit: bool,
+        scheduler: Scheduler,
+    ) -> Self {
+        let flusher = Flusher::start(&scheduler, store.clone());
         let (quotas, system, is_stopping, is_disk_full) = Default::default();
-        Self { clients, store, scheduler, quotas, system, is_stopping, is_disk_full }
+        Self {
+            clients,
+            store,
+            syncs_every_commit,
+            scheduler,
+            flusher,
+            quotas,
+            system,
+            is_stopping,
+            is_disk_full,
+        }
     }
 
     /// Notes whether a file stream's publishes were written, and reports when the disk fills up

@@ -35,10 +35,21 @@ impl CommandLog {
         }
     }
 
-    /// Starts to commit what has been appended.
-    pub fn submit(&self) {
-        if let Some(log) = self.journal().filter(|log| !log.is_settled()) {
-            log.start_flush();
+    /// Whether something that was appended is not yet committed.
+    pub fn is_waiting(&self) -> bool {
+        self.journal().is_some_and(|log| !log.is_settled())
+    }
+
+    /// Has the store's thread commit what was appended.
+    pub fn start_commit(&self) {
+        self.journal().inspect(|log| log.start_flush());
+    }
+
+    /// Commits it on this thread. A failure shows in [`Self::failure`].
+    pub fn commit_now(&self) {
+        if self.journal().is_some_and(|log| log.flush().is_err()) {
+            // The store's thread tries again when a full disk has room.
+            self.start_commit();
         }
     }
 

@@ -12,7 +12,7 @@
 //! | `replica`, `commit` | One copy of a stream; where its commands commit |
 //! | `machine` | A stream as a deterministic function of its commands |
 //! | `consumer` | Consumers: their part of that state, and their deliveries |
-//! | `context`, `port`, `scheduler` | What consumers may do; the broker; the threads |
+//! | `context`, `port`, `flusher`, `scheduler` | What consumers may do; the broker; the threads |
 //! | The rest | Configs, errors and other plain types |
 
 mod account;
@@ -24,6 +24,7 @@ mod config_rules;
 mod consumer;
 mod context;
 mod error;
+mod flusher;
 mod folder;
 mod handle;
 mod info;

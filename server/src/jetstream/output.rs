@@ -11,17 +11,18 @@ const FULL: usize = 256 * 1024;
 #[derive(Debug, Default)]
 pub(crate) struct Output {
     bytes: Vec<u8>,
-    entries: Vec<Lengths>,
+    entries: Vec<Entry>,
 }
 
-/// The parts of one message, in the order in which they are stored. An absent part is empty.
+/// The lengths of one message's parts, in the order in which they are stored. An absent part is empty.
 #[derive(Debug, Clone, Copy)]
-struct Lengths {
+struct Entry {
     to: u32,
     subject: u32,
     reply: u32,
     headers: u32,
     payload: u32,
+    is_copy: bool,
 }
 
 /// A buffered message, and the subject that routes it if that is not its own.
@@ -29,34 +30,42 @@ struct Lengths {
 pub(crate) struct Outgoing<'a> {
     pub to: Option<Subject<&'a [u8]>>,
     pub message: Message<'a>,
+    /// Whether it is republished, so that its receivers pace the stream's publishers.
+    pub is_copy: bool,
 }
 
 impl Output {
     #[inline]
     pub fn publish(&mut self, message: &Message<'_>) {
-        self.push(&[], message);
+        self.push(&[], message, false);
+    }
+
+    /// Publishes the copy of a message that has just been stored.
+    pub fn republish(&mut self, message: &Message<'_>) {
+        self.push(&[], message, true);
     }
 
     /// Sends `message` to the subscribers of `to`, who see it under its own subject.
     #[inline]
     pub fn deliver(&mut self, to: Subject<&[u8]>, message: &Message<'_>) {
-        self.push(to.as_bytes(), message);
+        self.push(to.as_bytes(), message, false);
     }
 
     #[inline]
-    fn push(&mut self, to: &[u8], message: &Message<'_>) {
+    fn push(&mut self, to: &[u8], message: &Message<'_>, is_copy: bool) {
         let mut put = |part: &[u8]| {
             self.bytes.extend_from_slice(part);
             part.len() as u32
         };
-        let lengths = Lengths {
+        let entry = Entry {
             to: put(to),
             subject: put(message.subject.as_bytes()),
             reply: put(message.reply.map_or(&[][..], Subject::into_bytes)),
             headers: put(message.headers.unwrap_or_default()),
             payload: put(message.payload),
+            is_copy,
         };
-        self.entries.push(lengths);
+        self.entries.push(entry);
     }
 
     /// Whether work that can wait should stop until the buffer has been emptied.
@@ -67,16 +76,17 @@ impl Output {
 
     pub fn iter(&self) -> impl Iterator<Item = Outgoing<'_>> {
         let mut rest = &self.bytes[..];
-        self.entries.iter().filter_map(move |lengths| {
+        self.entries.iter().filter_map(move |entry| {
             let mut take = |length: u32| rest.split_off(..length as usize).unwrap_or_default();
-            let to = Subject::new(take(lengths.to)).ok();
-            let subject = Subject::new(take(lengths.subject));
-            let reply = Subject::new(take(lengths.reply)).ok();
-            let headers = Some(take(lengths.headers)).filter(|block| !block.is_empty());
-            let payload = take(lengths.payload);
+            let to = Subject::new(take(entry.to)).ok();
+            let subject = Subject::new(take(entry.subject));
+            let reply = Subject::new(take(entry.reply)).ok();
+            let headers = Some(take(entry.headers)).filter(|block| !block.is_empty());
+            let payload = take(entry.payload);
             Some(Outgoing {
                 to,
                 message: Message { subject: subject.ok()?, reply, headers, payload },
+                is_copy: entry.is_copy,
             })
         })
     }
@@ -84,5 +94,6 @@ impl Output {
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.entries.clear();
+        self.bytes.shrink_to(8 * FULL);
     }
 }

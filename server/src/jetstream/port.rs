@@ -9,6 +9,7 @@ use std::task::{self, Poll, Waker};
 use bytes::Bytes;
 use midge_proto::{Filter, Subject, Word};
 
+use super::flusher::Flusher;
 use super::network::Network;
 use super::output::{Outgoing, Output};
 use crate::broker::{
@@ -100,11 +101,16 @@ pub(crate) struct Link {
     /// Everything is sent by this attachment, which subscribes to nothing. An attachment never
     /// hears itself, and a stream may want to store its own advisories.
     sender: Receiver,
+    flusher: Flusher,
 }
 
 impl Link {
-    pub fn new(broker: &Arc<Broker>, account: Arc<Account>) -> Self {
-        Self { sender: Receiver::attach(broker, &account, MailboxOwner::JetStream, 0), account }
+    pub fn new(broker: &Arc<Broker>, account: Arc<Account>, flusher: Flusher) -> Self {
+        Self {
+            sender: Receiver::attach(broker, &account, MailboxOwner::JetStream, 0),
+            account,
+            flusher,
+        }
     }
 }
 
@@ -112,8 +118,17 @@ impl Link {
 pub(crate) struct Port {
     pub link: Arc<Link>,
     pub requests: Receiver,
-    /// Subjects whose receivers were behind at a send, until those have caught up.
-    behind: Vec<(HashSet<Box<[u8]>>, Congestion)>,
+    behind: Vec<Behind>,
+}
+
+/// The receivers that were behind at one send, until they have caught up.
+#[derive(Default)]
+struct Behind {
+    /// The subjects that deliveries to them were routed by.
+    deliveries: HashSet<Box<[u8]>>,
+    /// Whether one of them gets republished messages.
+    has_copies: bool,
+    congestion: Congestion,
 }
 
 impl Port {
@@ -134,25 +149,24 @@ impl Port {
         let Receiver { broker, attachment: Some(by), .. } = &self.link.sender else { return };
         let mut messages = output.iter().peekable();
         while messages.peek().is_some() {
-            let (mut batch, mut behind) = (broker.batch(Bytes::new(), None), HashSet::new());
-            for Outgoing { to, message } in messages.by_ref() {
-                match to {
-                    None => drop(batch.publish(by, &message)),
-                    Some(to) => {
-                        let is_behind = batch.deliver_as(by, to, &message).is_behind;
-                        if is_behind && !behind.contains(to.as_bytes()) {
-                            behind.insert(to.as_bytes().into());
-                        }
+            let (mut batch, mut behind) = (broker.batch(Bytes::new(), None), Behind::default());
+            for Outgoing { to, message, is_copy } in messages.by_ref() {
+                if let Some(to) = to {
+                    let is_behind = batch.deliver_as(by, to, &message).is_behind;
+                    if is_behind && !behind.deliveries.contains(to.as_bytes()) {
+                        behind.deliveries.insert(to.as_bytes().into());
                     }
+                } else if batch.publish(by, &message).is_ok_and(|outcome| outcome.is_behind) {
+                    behind.has_copies |= is_copy;
                 }
                 if batch.is_full() {
                     break;
                 }
             }
-            if behind.is_empty() {
-                batch.finish().flush();
+            if behind.deliveries.is_empty() && !behind.has_copies {
+                self.link.flusher.write(batch.finish());
             } else {
-                self.behind.push((behind, batch.finish().flush_paced()));
+                self.behind.push(Behind { congestion: batch.finish().flush_paced(), ..behind });
             }
         }
         drop(messages);
@@ -163,8 +177,13 @@ impl Port {
     /// woken when another does.
     pub fn poll_receivers(&mut self, waker: &Waker) -> bool {
         let (before, cx) = (self.behind.len(), &mut task::Context::from_waker(waker));
-        self.behind.retain_mut(|(_, congestion)| congestion.poll_room(cx).is_pending());
+        self.behind.retain_mut(|behind| behind.congestion.poll_room(cx).is_pending());
         self.behind.len() < before
+    }
+
+    /// Whether a receiver of republished messages has yet to catch up.
+    pub fn are_copies_behind(&self) -> bool {
+        self.behind.iter().any(|behind| behind.has_copies)
     }
 
     fn with_sid(&self, tag: u32, work: impl FnOnce(&mut Batch<'_>, &Attachment, Word<&[u8]>)) {
@@ -195,7 +214,7 @@ impl Network for Port {
     }
 
     fn is_behind(&self, subject: Subject<&[u8]>) -> bool {
-        self.behind.iter().any(|(subjects, _)| subjects.contains(subject.as_bytes()))
+        self.behind.iter().any(|behind| behind.deliveries.contains(subject.as_bytes()))
     }
 
     fn watch(&mut self, subject: Subject<&[u8]>, tag: u32) {

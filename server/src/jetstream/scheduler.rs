@@ -113,6 +113,11 @@ impl Scheduler {
         handle
     }
 
+    /// Whether an actor is waiting for its turn.
+    pub fn has_backlog(&self) -> bool {
+        !self.0.state.lock().queue.is_empty()
+    }
+
     /// Waits until every actor is done, and ends the threads.
     pub fn finish(&self) {
         let mut state = self.0.state.lock();

@@ -78,7 +78,8 @@ impl JetStream {
         // What the store holds counts as free, or the limit would shrink at each restart.
         let stored: u64 = streams.iter().map(|stream| stream.machine.contents.bytes()).sum();
         let disk = midge_store::free_space(&folder)? + stored;
-        let node = NodeContext::new(clients, store, Scheduler::start(options.workers)?);
+        let scheduler = Scheduler::start(options.workers)?;
+        let node = NodeContext::new(clients, store, jetstream.sync_interval.is_none(), scheduler);
         let mut service = Self {
             node: Arc::new(node),
             accounts: Arc::default(),
@@ -143,7 +144,11 @@ impl JetStream {
             match apis.get(&config.name).filter(|api| Arc::ptr_eq(&api.link.account, &in_broker)) {
                 Some(api) => api.configure(settings),
                 None => {
-                    let link = Arc::new(Link::new(&self.node.clients.broker, in_broker));
+                    let link = Arc::new(Link::new(
+                        &self.node.clients.broker,
+                        in_broker,
+                        self.node.flusher.clone(),
+                    ));
                     let all = is_system.then(|| self.accounts.clone());
                     apis.insert(
                         config.name.clone(),
@@ -203,6 +208,7 @@ impl JetStream {
             account.wake_streams();
         }
         self.node.system.store(None);
+        self.node.flusher.stop();
         self.node.scheduler.finish();
         if let Err(error) = self.node.store.close() {
             error!("The JetStream store was not closed cleanly: {error}");

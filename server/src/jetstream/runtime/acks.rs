@@ -70,7 +70,7 @@ impl Acknowledger<'_> {
         text.clear();
         transform.apply(subject, text);
         if let Ok(subject) = Subject::parse(text) {
-            output.publish(&Message {
+            output.republish(&Message {
                 headers: Some(headers.as_bytes()),
                 ..Message::new(subject, payload)
             });

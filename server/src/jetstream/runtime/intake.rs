@@ -1,6 +1,7 @@
 //! Turns the messages on a stream's subjects into batches for its log.
 //!
-//! While the disk is behind they stay in the mailbox, which paces their publishers.
+//! While the disk or a receiver of republished copies is behind, they stay in the mailbox, which
+//! paces their publishers.
 
 use midge_proto::{Headers, Message, Subject};
 
@@ -48,6 +49,7 @@ impl Intake {
     /// Proposes what has arrived, if there is room, and says whether there was anything.
     pub fn poll(&mut self, turn: &mut Turn<'_>) -> bool {
         let has_room = turn.status.incoming < turn.connection.scope.max_buffered as u64
+            && !turn.connection.port.are_copies_behind()
             && !turn.replica.log.is_congested();
         let inbound = has_room.then(|| self.receiver.take(turn.waker)).flatten();
         inbound.map(|inbound| self.propose(&inbound, turn)).is_some()

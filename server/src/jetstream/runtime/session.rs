@@ -90,7 +90,7 @@ impl Session {
             Phase::Open => self.serve(turn),
             _ => self.settle(turn).then_some(turn.instant),
         };
-        turn.replica.log.submit();
+        turn.commit();
         turn.flush();
         let has_more = turn.connection.port.poll_receivers(turn.waker) | turn.repair();
         if has_more || turn.replica.can_settle() { Some(turn.instant) } else { deadline }
@@ -105,7 +105,7 @@ impl Session {
         // Proposed first, so that the disk works on this batch while the last one is applied.
         let mut took_mail = self.intake.poll(turn);
         if turn.replica.can_settle() {
-            turn.replica.log.submit();
+            turn.commit();
         }
         if let Some(requests) = requests {
             self.requests = Some((self.intake.last_unacknowledged, requests));
@@ -146,7 +146,7 @@ impl Session {
                 Mail::InterestChanged { sid } => {
                     let Some(tag) = Port::tag_of(sid) else { continue };
                     turn.with_consumers(|consumers, cx| {
-                        self.consumers.interest_changed(consumers, cx, tag)
+                        self.consumers.interest_changed(consumers, cx, tag);
                     });
                 }
             }

@@ -18,6 +18,8 @@ use crate::jetstream::responder::Responder;
 use crate::jetstream::scope::Scope;
 use crate::jetstream::time::Timestamp;
 
+const SMALL_WRITE: u64 = 32 * 1024;
+
 /// Who waits for a proposal.
 pub(super) enum Waiter {
     Create(Request),
@@ -104,6 +106,20 @@ impl Turn<'_> {
     pub fn responder(&mut self) -> Responder<'_> {
         let Connection { port, scope, .. } = self.connection;
         Responder { scope, output: &mut self.scratch.output, network: port }
+    }
+
+    /// Sees to it that the proposals so far get committed.
+    pub fn commit(&mut self) {
+        let (log, node) = (&self.replica.log, &self.status.account.node);
+        if !log.is_waiting() || node.flusher.commit_later() {
+            return;
+        }
+        // Without a sync, a small write is quicker than a hand-over to the store's thread and back.
+        if !node.syncs_every_commit && self.status.incoming < SMALL_WRITE {
+            log.commit_now();
+        } else {
+            log.start_commit();
+        }
     }
 
     /// Brings the stream's summary up to date, and sends the output so far.

@@ -52,7 +52,6 @@ impl Unflushed {
     }
 
     /// Writes what each socket takes, for a publisher inside the node that waits for its receivers.
-    #[allow(dead_code, reason = "for bulk deliveries from streams")]
     pub(crate) fn flush_paced(self) -> Congestion {
         self.write(Pace::ByReceivers)
     }

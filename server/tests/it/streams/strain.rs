@@ -5,6 +5,7 @@ use std::thread;
 use serde_json::json;
 
 use super::client::{Server, code, with_stream};
+use crate::fixture::eventually;
 
 #[test]
 fn pipelined_publishers_are_acked_in_order_without_gaps() {
@@ -56,4 +57,27 @@ fn publishers_beyond_the_buffer_are_paced_and_lose_nothing() {
     });
     let mut client = server.connect();
     assert_eq!(client.publish("s.a", &[], "")["seq"], 2001);
+}
+
+#[test]
+fn a_stream_that_republishes_into_a_slower_one_loses_nothing() {
+    let server = Server::start("jetstream { max_buffered_size: 16KB }");
+    let mut client = server.connect();
+    client.create(json!({}));
+    let copying = json!({"storage": "memory", "max_msgs": 1, "republish": {"dest": "s.>"}});
+    assert_eq!(code(&client.try_create("T", copying)), None);
+    client.wire.exchange(format!("PUB t.a 4096\r\n{}\r\n", "x".repeat(4096)).repeat(2000));
+    eventually("every copy", || (client.state()["messages"] == 2000).then_some(()));
+}
+
+#[test]
+fn one_publisher_is_acked_by_many_streams_with_or_without_syncs() {
+    for config in ["", "jetstream { sync_interval: 2m }"] {
+        let server = Server::start(config);
+        let mut client = server.connect();
+        (0..20).for_each(|stream| drop(client.try_create(&format!("S{stream}"), json!({}))));
+        (0..1000).for_each(|number| client.send(&format!("s{}.a", number % 20), &[], "x"));
+        let total: u64 = (0..1000).map(|_| client.reply().json()["seq"].as_u64().unwrap()).sum();
+        assert_eq!(total, 20 * (1..=50).sum::<u64>());
+    }
 }
