@@ -12,12 +12,14 @@ mod accounts;
 mod config;
 mod connection;
 mod protocol;
+mod store;
 mod table;
 
 pub use accounts::accounts;
 pub use config::config;
 pub use connection::connection;
 pub use protocol::{client, headers, route, server};
+pub use store::store;
 pub use table::sublist;
 
 /// A check, as a fuzzer calls it.
@@ -32,5 +34,6 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("headers", headers),
     ("route", route),
     ("server", server),
+    ("store", store),
     ("sublist", sublist),
 ];

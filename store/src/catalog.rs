@@ -4,7 +4,7 @@
 //! syncs. The first copy is synced before the second is written. Whatever is torn or damaged in
 //! one copy is therefore either unfinished, or intact in the other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::codec::{self, Reader, checksum};
@@ -83,8 +83,8 @@ pub struct Catalog {
     pub round: u64,
     pub root: Root,
     pub logs: BTreeMap<LogId, SavedLog>,
-    /// The logs whose deletion was read at the start.
-    pub deleted: BTreeSet<LogId>,
+    /// A deletion is kept for as long as the journal may hold records of its log.
+    pub deleted: BTreeMap<LogId, Stored>,
     /// Where the first record lies that is not intact in both copies.
     pub first_flaw: Option<u64>,
     last_round_start: u64,
@@ -100,7 +100,7 @@ impl Catalog {
             round: 0,
             root: Root::default(),
             logs: BTreeMap::new(),
-            deleted: BTreeSet::new(),
+            deleted: BTreeMap::new(),
             first_flaw: None,
             last_round_start: 0,
         }
@@ -217,7 +217,6 @@ impl Catalog {
         }
         self.root = root;
         self.finish_round(round, commit.index, end);
-        self.deleted.clear();
         Ok(())
     }
 
@@ -244,7 +243,7 @@ impl Catalog {
             let Header { kind, log: id, term, .. } = record.header;
             if kind == Kind::Delete {
                 self.logs.remove(&id);
-                self.deleted.insert(id);
+                self.deleted.insert(id, record);
                 continue;
             }
             let log = self.logs.entry(id).or_default();
@@ -255,11 +254,13 @@ impl Catalog {
                 log.changes.push(record);
             }
         }
+        self.deleted.retain(|_, record| record.header.index >= self.root.first_file.into());
         (self.last_round_start, self.end, self.round) = (self.end.offset, end, round);
     }
 
     fn live_records(&self) -> impl Iterator<Item = &Stored> {
-        self.logs.values().flat_map(|log| log.changes.iter().chain(&log.checkpoint))
+        let logs = self.logs.values().flat_map(|log| log.changes.iter().chain(&log.checkpoint));
+        logs.chain(self.deleted.values())
     }
 
     /// Whether most of the catalog is records that later ones have replaced.

@@ -50,3 +50,11 @@ impl From<io::Error> for Error {
         }
     }
 }
+
+/// Says whether a step succeeded, and passes on any failure but a full disk.
+pub(crate) fn unless_full(result: Result<()>) -> Result<bool> {
+    match result {
+        Err(Error::Full) => Ok(false),
+        other => other.map(|()| true),
+    }
+}

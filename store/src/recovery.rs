@@ -64,10 +64,10 @@ pub(crate) fn open(disk: impl Disk, options: &Options) -> Result<Opened> {
     let first_file = catalog.root.first_file;
     let mut scan = Scan::read(&folder, salt, (first_file, catalog.root.synced), indexes)?;
     let next_log = scan.logs.keys().map(|id| id.0 + 1).fold(catalog.root.next_log, u64::max);
-    scan.logs.retain(|id, _| !catalog.deleted.contains(id));
+    scan.logs.retain(|id, _| !catalog.deleted.contains_key(id));
 
     catalog.repair(scan.round)?;
-    scan.repair(&folder, sizes, first_file)?;
+    scan.repair(&folder, salt, sizes, first_file)?;
     remove_unsaved_blocks(&folder, &saved)?;
 
     let (mut found, mut deleted) = (Vec::new(), Vec::new());
@@ -82,9 +82,13 @@ pub(crate) fn open(disk: impl Disk, options: &Options) -> Result<Opened> {
             deleted.push(id);
             continue;
         }
+        // A later entry shows that a gap took none before it, but says nothing of a vote.
+        let is_exposed =
+            |gap| gap > saved.pin && (gap > index.last_record || !index.vote.is_empty());
+        let is_exposed = scan.last_gap.is_some_and(is_exposed);
         let damaged = index.resume_from(saved.applied, saved.pin)
-            || scan.damaged.get(&id).is_some_and(|&index| index > saved.applied)
-            || scan.last_gap.is_some_and(|gap| gap >= saved.pin.max(index.last_record));
+            || is_exposed
+            || scan.damaged.get(&id).is_some_and(|&index| index > saved.applied);
         found.push((id, saved, damaged));
     }
 

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::disk::RealDisk;
+use crate::error::unless_full;
 use crate::journal::Journal;
 use crate::recovery::{self, Opened};
 use crate::storage::Storage;
@@ -20,7 +21,7 @@ use crate::{Disk, Error, Log, LogId, MessageLog, Options, Recovered, Result};
 const DEFAULT_SYNC_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a full disk is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
-/// How long chores gather before they are done.
+/// How long chores gather before they are done, at least.
 const TIDY_INTERVAL: Duration = Duration::from_secs(3);
 
 /// A folder of logs. Clones are the same store, and dropping the last one closes it.
@@ -76,10 +77,7 @@ impl Store {
         let next_log = Arc::new(AtomicU64::new(next_log));
         let mut writeback =
             Writeback::new(storage.clone(), journal.clone(), catalog, next_log.clone());
-        match writeback.run(false) {
-            Ok(()) | Err(Error::Full) => {}
-            Err(error) => return Err(error),
-        }
+        unless_full(writeback.run(false))?;
         let shared = Arc::new(Shared {
             storage,
             journal,
@@ -190,17 +188,20 @@ impl Shared {
     }
 
     fn run_writeback(&self) {
-        let mut chores_since: Option<Instant> = None;
+        let (mut chores_since, mut interval) = (None::<Instant>, TIDY_INTERVAL);
         while !self.is_closing.load(SeqCst) {
-            let tidy = chores_since.take_if(|since| since.elapsed() >= TIDY_INTERVAL).is_some();
-            let (result, has_chores) = {
-                let mut writeback = self.writeback.lock();
-                (writeback.run(tidy), writeback.has_chores())
-            };
+            let tidy = chores_since.take_if(|since| since.elapsed() >= interval).is_some();
+            let (started, mut writeback) = (Instant::now(), self.writeback.lock());
+            let (result, has_chores) = (writeback.run(tidy), writeback.has_chores());
+            drop(writeback);
+            if tidy {
+                // Segments wait meanwhile, so chores get a twentieth of the time at most.
+                interval = TIDY_INTERVAL.max(20 * started.elapsed());
+            }
             match result {
                 Ok(()) if has_chores => {
                     let since = chores_since.get_or_insert_with(Instant::now);
-                    thread::park_timeout(TIDY_INTERVAL.saturating_sub(since.elapsed()));
+                    thread::park_timeout(interval.saturating_sub(since.elapsed()));
                 }
                 Ok(()) => {
                     chores_since = None;

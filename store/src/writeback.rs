@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use crate::catalog::Catalog;
+use crate::error::unless_full;
 use crate::folder::{self, Name};
 use crate::jobs::{BlockWrite, Checkpoint, Job};
 use crate::journal::Journal;
@@ -20,6 +21,12 @@ struct Pending {
     writes: VecDeque<BlockWrite>,
     checkpoints: Vec<Checkpoint>,
     is_deleted: bool,
+}
+
+impl Pending {
+    fn makes_room(&self) -> bool {
+        self.is_deleted || self.checkpoints.iter().any(|c| !c.snapshot.dead_segments.is_empty())
+    }
 }
 
 pub struct Writeback {
@@ -65,12 +72,7 @@ impl Writeback {
     pub fn run(&mut self, tidy: bool) -> Result<()> {
         let health = self.storage.health.clone();
         health.check_running()?;
-        let mut result = self.attempt(tidy);
-        if matches!(result, Err(Error::Full)) || health.is_full() {
-            result = self.release_reserve().and_then(|()| self.attempt(tidy));
-        }
-        let result = result.and_then(|()| self.restore_reserve());
-        let result = result.map_err(|error| self.journal.report(error));
+        let result = self.work(tidy).map_err(|error| self.journal.report(error));
         if result.is_ok() && health.is_full() {
             health.clear_full();
             self.journal.wake_all();
@@ -83,10 +85,31 @@ impl Writeback {
         self.catalog.root.needs_scrub || self.journal.has_surplus_files()
     }
 
+    /// The reserve is given up only for work that makes room or that the journal is stuck on, since
+    /// other programs may take whatever is free. Until it is back, no other block is written.
+    fn work(&mut self, tidy: bool) -> Result<()> {
+        unless_full(self.restore_reserve())?;
+        if unless_full(self.attempt(tidy))? && self.has_reserve && !self.storage.health.is_full() {
+            return Ok(());
+        }
+        self.journal.remove_surplus_files()?;
+        let is_stuck = !unless_full(self.journal.flush(false))?;
+        if is_stuck || self.pending.values().any(Pending::makes_room) {
+            self.has_reserve = false;
+            self.storage.folder.remove(Name::Reserve)?;
+            unless_full(self.journal.flush(false))?;
+            unless_full(self.attempt(false))?;
+            self.journal.remove_surplus_files()?;
+        }
+        self.restore_reserve()?;
+        self.attempt(false)?;
+        self.journal.flush(false)
+    }
+
     /// Takes each step even if an earlier one found the disk full, since a later one may free room.
     fn attempt(&mut self, tidy: bool) -> Result<()> {
         let steps: [fn(&mut Self) -> Result<()>; 5] = [
-            |this| this.journal.ensure_spare(),
+            |this| if this.has_reserve { this.journal.ensure_spare() } else { Ok(()) },
             Self::write_blocks,
             Self::commit_round,
             Self::free,
@@ -95,9 +118,8 @@ impl Writeback {
         self.take_jobs();
         let mut result = Ok(());
         for step in steps {
-            match step(self) {
-                Err(Error::Full) => result = Err(Error::Full),
-                other => other?,
+            if !unless_full(step(self))? {
+                result = Err(Error::Full);
             }
         }
         if tidy && result.is_ok() { self.tidy() } else { result }
@@ -138,6 +160,9 @@ impl Writeback {
 
     fn write_blocks_of(&mut self, log: LogId, pending: &mut Pending) -> Result<()> {
         let is_gone = pending.is_deleted || self.journal.with_log(log, |_| ()).is_none();
+        if !(self.has_reserve || is_gone || pending.makes_room() || pending.writes.is_empty()) {
+            return Err(Error::Full);
+        }
         let dead = pending.checkpoints.iter().flat_map(|saved| &saved.snapshot.dead_segments);
         let dead: BTreeSet<_> = dead.collect();
         while let Some(BlockWrite { location, block }) = pending.writes.front() {
@@ -212,7 +237,10 @@ impl Writeback {
                 Some(Checkpoint { applied, body, snapshot, .. }) => {
                     (Header::new(Kind::Checkpoint, log, *applied, snapshot.keep_from, body)?, body)
                 }
-                None => (Header::new(Kind::Delete, log, 0, 0, &[])?, &[]),
+                None => {
+                    let file = self.journal.with_log(log, |log| log.last_record.file).unwrap_or(0);
+                    (Header::new(Kind::Delete, log, file.into(), 0, &[])?, &[])
+                }
             });
         }
         self.catalog.commit(&records, root)?;
@@ -235,10 +263,7 @@ impl Writeback {
 
     /// A journal that waits for room must not hold up the work that makes room.
     fn flush_journal(&self) -> Result<()> {
-        match self.journal.flush(false) {
-            Err(Error::Full) => Ok(()),
-            other => other,
-        }
+        unless_full(self.journal.flush(false)).map(drop)
     }
 
     /// Overwrites and removes what the catalog has given up.
@@ -280,22 +305,10 @@ impl Writeback {
         self.journal.remove_surplus_files()
     }
 
-    /// Gives up the room that is kept for a full disk, so that queued work and deletions finish.
-    fn release_reserve(&mut self) -> Result<()> {
-        self.journal.report(Error::Full);
-        self.has_reserve = false;
-        self.storage.folder.remove(Name::Reserve)?;
-        self.journal.remove_surplus_files()?;
-        self.flush_journal()
-    }
-
     fn restore_reserve(&mut self) -> Result<()> {
         if !self.has_reserve {
             self.storage.folder.create(Name::Reserve)?.allocate(self.storage.sizes.files(2))?;
             self.has_reserve = true;
-            if self.storage.health.is_full() {
-                self.journal.flush(false)?;
-            }
         }
         Ok(())
     }

@@ -139,9 +139,9 @@ impl LogIndex {
 
     /// Forgets the entries in retired files, and any before them.
     pub fn forget_before(&mut self, first_file: u32) {
-        // Entries that were copied forward are out of order, but they precede none that is older
-        // than the file they were copied from.
-        while self.entries.pop_front_if(|entry| entry.at.file < first_file).is_some() {}
+        // An entry that was copied forward lies in a later file than its successors.
+        let retired = self.entries.iter().rposition(|entry| entry.at.file < first_file);
+        self.entries.drain(..retired.map_or(0, |last| last + 1));
         if self.entries.len() < self.entries.capacity() / 4 {
             self.entries.shrink_to(self.entries.len() * 2);
         }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use hashbrown::HashMap;
+
 use super::log_index::{EntryRef, LogIndex, LogStatus, Uncommitted};
 use crate::LogId;
 use crate::health::Health;
@@ -35,7 +37,7 @@ pub struct Queue {
     needs_sync: bool,
     /// The end of the last `Synced` record.
     marked: Position,
-    pub logs: BTreeMap<LogId, LogIndex>,
+    pub logs: HashMap<LogId, LogIndex>,
     /// The logs that have uncommitted records.
     waiting: Vec<LogId>,
     /// Logs that need a journal file before this one are asked for a checkpoint.
@@ -61,7 +63,7 @@ impl Queue {
             end,
             needs_sync: false,
             marked: end,
-            logs,
+            logs: logs.into_iter().collect(),
             waiting: Vec::new(),
             overdue_before: 0,
             copied: Position::default(),

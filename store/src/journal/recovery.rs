@@ -10,7 +10,7 @@ use super::log_index::{EntryRef, LogIndex};
 use crate::folder::{self, Folder, Name};
 use crate::options::Sizes;
 use crate::record::{ALIGNMENT, HEADER_LEN, Header, Kind, Position, Salt};
-use crate::{Error, LogId, Result};
+use crate::{Error, LogId, Result, error};
 
 enum Found {
     /// A record, with its body if it is a vote.
@@ -18,6 +18,12 @@ enum Found {
     /// An intact header whose body is not.
     BadBody(Header),
     Gap,
+}
+
+impl Found {
+    fn is_intact(&self) -> bool {
+        matches!(self, Self::Record(..))
+    }
 }
 
 #[derive(Default)]
@@ -29,7 +35,7 @@ pub struct Scan {
     pub round: u64,
     /// For each log with a damaged record, the highest index affected.
     pub damaged: BTreeMap<LogId, u64>,
-    /// The last place where records of unknown logs were lost.
+    /// The end of the last stretch in which records of unknown logs were lost.
     pub last_gap: Option<Position>,
     pub warnings: Vec<String>,
     /// How far the journal is known to have been synced.
@@ -64,8 +70,10 @@ impl Scan {
             let handle = folder.open(Name::Journal(file))?;
             bytes.resize(handle.as_ref().map_or(Ok(0), |file| file.size())? as usize, 0);
             handle.as_ref().map_or(Ok(()), |file| file.read_at(&mut bytes, 0))?;
+            // A start that was interrupted may have removed the files beyond a torn record.
+            let is_lost = handle.is_none() && scan.tail.iter().all(|(_, found)| found.is_intact());
             let has_end = scan.read_file(file, &bytes, salt);
-            if handle.is_none() {
+            if is_lost {
                 scan.confirm(Position::start_of(file).after(0));
             }
             if !has_end && file >= last_file {
@@ -74,7 +82,7 @@ impl Scan {
             file += 1;
         }
         for (at, found) in std::mem::take(&mut scan.tail) {
-            if !matches!(found, Found::Record(..)) {
+            if !found.is_intact() {
                 scan.end = at;
                 break;
             }
@@ -151,10 +159,11 @@ impl Scan {
                 (header, self.logs.get(&header.log).map(|log| log.vote.clone()).unwrap_or_default())
             }
             Found::Gap => {
-                self.last_gap = Some(at);
+                self.last_gap = Some(Position { offset: u64::MAX, ..at });
                 return self.warn(at);
             }
         };
+        self.last_gap = self.last_gap.map(|end| end.min(at));
         match header.kind {
             Kind::Round => self.round = self.round.max(header.index),
             Kind::Entry | Kind::Truncate | Kind::Vote | Kind::Delete => {
@@ -178,36 +187,46 @@ impl Scan {
     }
 
     /// Makes the files match what was read: all before the end is synced, and no record follows.
-    pub fn repair(&self, folder: &Folder, sizes: Sizes, first_file: u32) -> Result<()> {
-        // After a failed sync the system still serves data that it will never write. Writing the
-        // unconfirmed part again makes sure that it is on the disk.
-        for number in self.synced.file.max(first_file)..=self.end.file {
-            let file = folder.create(Name::Journal(number))?;
-            let size = file.size()?;
-            let start = if number == self.synced.file { self.synced.offset } else { 0 };
-            let end = if number == self.end.file { self.end.offset.min(size) } else { size };
-            let mut bytes = vec![0; end.saturating_sub(start) as usize];
-            if !bytes.is_empty() {
-                file.read_at(&mut bytes, start)?;
-                file.write_at(&bytes, start)?;
-            }
-            if number == self.end.file {
-                let stale =
-                    if self.last_header.file > number { size } else { self.last_header.offset };
-                folder::write_zeros(&file, end..stale.min(size))?;
-                match file.allocate(sizes.files(1)).map_err(Error::from) {
-                    // The store notices a full disk when it makes its spare file.
-                    Ok(()) | Err(Error::Full) => {}
-                    Err(error) => return Err(error),
-                }
-            }
-            folder::sync(&file)?;
-        }
+    pub fn repair(
+        &mut self,
+        folder: &Folder,
+        salt: Salt,
+        sizes: Sizes,
+        first_file: u32,
+    ) -> Result<()> {
         for name in folder.list()? {
             if matches!(name, Name::Journal(file) if file < first_file || file > self.end.file) {
                 folder.remove(name)?;
             }
         }
-        folder.sync()
+        let provide = |number| {
+            let file = folder.create(Name::Journal(number))?;
+            // The store notices a full disk when it makes its spare file.
+            error::unless_full(file.allocate(sizes.files(1)).map_err(Error::from))?;
+            folder.sync().map(|()| file)
+        };
+        let last = provide(self.end.file)?;
+        if self.last_header > self.end {
+            // Records beyond a torn one must never be read. Zeros would not do: after a failed sync
+            // the next start would see them in the system's cache, while the disk kept the records.
+            provide(self.end.file + 1)?;
+            let mut bytes = Vec::new();
+            Header::bare(Kind::End, 0).encode(&[], self.end, salt, &mut bytes);
+            last.write_at(&bytes, self.end.offset)?;
+            self.end = Position::start_of(self.end.file + 1);
+        }
+        // For the same reason, whatever is not known to be synced is written again.
+        for number in self.synced.file.max(first_file)..=self.end.file {
+            let file = folder.create(Name::Journal(number))?;
+            let start = if number == self.synced.file { self.synced.offset } else { 0 };
+            let end = if number == self.end.file { self.end.offset } else { u64::MAX };
+            let mut bytes = vec![0; end.min(file.size()?).saturating_sub(start) as usize];
+            if !bytes.is_empty() {
+                file.read_at(&mut bytes, start)?;
+                file.write_at(&bytes, start)?;
+            }
+            folder::sync(&file)?;
+        }
+        Ok(())
     }
 }
