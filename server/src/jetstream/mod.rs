@@ -35,6 +35,8 @@ mod network;
 mod output;
 mod overlap;
 mod port;
+#[cfg(test)]
+mod power_cut;
 mod proposals;
 mod quota;
 mod replica;

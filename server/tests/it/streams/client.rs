@@ -84,7 +84,7 @@ pub struct Received {
 
 impl Received {
     /// Reads a frame as [`Wire`] shows it, and returns its sid too.
-    fn parse(frame: &str) -> (String, Self) {
+    pub fn parse(frame: &str) -> (String, Self) {
         let (line, body) = frame.split_once('|').unwrap_or_else(|| panic!("{frame}"));
         let words: Vec<_> = line.split(' ').collect();
         let has_headers = words[0] == "HMSG";
@@ -114,7 +114,7 @@ pub struct Client {
 }
 
 impl Client {
-    fn new(wire: Wire) -> Self {
+    pub fn new(wire: Wire) -> Self {
         let inbox = format!("_INBOX.{}", wire.infos[0].client_id.unwrap());
         let mut client = Self { wire, queued: BTreeMap::new(), inbox: inbox.clone() };
         client.subscribe(&inbox);

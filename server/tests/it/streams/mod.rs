@@ -3,6 +3,7 @@
 mod accounts;
 mod api;
 mod client;
+mod kills;
 mod monitoring;
 mod publishing;
 mod reading;
