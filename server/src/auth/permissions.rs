@@ -3,7 +3,7 @@
 //! Deny always wins. What a subscription receives is decided on each message's own subject, so
 //! no wildcard reaches further than the rules do, however the subscription was admitted.
 
-use midge_proto::{Filter, Subject, Word};
+use midge_proto::{Filter, Subject, SubjectRules, Word};
 
 use super::rules::RuleList;
 use crate::config::{self, AllowResponses};
@@ -69,6 +69,34 @@ impl Permissions {
     /// Whether a node may announce its interest in `filter` to its peers.
     pub fn may_import(&self, filter: Filter<&[u8]>) -> bool {
         self.publish.admits(filter.as_subject(), None)
+    }
+
+    /// False only if no subject that `filter` matches may be published.
+    pub fn may_publish_any(&self, filter: Filter<&[u8]>) -> bool {
+        let Side { allow, deny } = &self.publish;
+        (allow.is_empty() || self.responses.is_some() || allow.overlaps(filter))
+            && !deny.covers(filter)
+    }
+
+    /// False only if no subject that `filter` matches may be received in `queue`.
+    pub fn may_receive_any(&self, filter: Filter<&[u8]>, queue: Queue<'_>) -> bool {
+        if filter.is_literal() {
+            return self.may_receive(filter.as_subject(), queue);
+        }
+        let Side { allow, deny } = &self.subscribe;
+        let overlaps = |entry: &Filter| entry.intersection(filter).is_some();
+        (allow.is_empty() || allow.overlaps(filter) || allow.naming(queue).any(overlaps))
+            && !deny.covers(filter)
+    }
+
+    /// What may be published and what may be received, as a leaf's INFO lists them. A user who
+    /// may send responses has no allow list there, since the leaf cannot know their subjects.
+    #[allow(dead_code, reason = "for leaf sessions")]
+    pub fn describe(&self) -> [SubjectRules; 2] {
+        let [mut publish, subscribe] = [&self.publish, &self.subscribe]
+            .map(|side| SubjectRules { allow: side.allow.texts(), deny: side.deny.texts() });
+        publish.allow.retain(|_| self.responses.is_none());
+        [publish, subscribe]
     }
 
     /// Whether a `SUB` is accepted. It may still match subjects that it must not receive.

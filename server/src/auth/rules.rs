@@ -71,6 +71,21 @@ impl RuleList {
         self.index.is_some() || self.plain.iter().any(|it| it.intersection(filter).is_some())
     }
 
+    /// Whether an entry without a queue shares a subject with `filter`.
+    pub fn overlaps(&self, filter: Filter<&[u8]>) -> bool {
+        match filter.is_literal() {
+            true => self.matches(filter.as_subject()),
+            false => self.plain.iter().any(|it| it.intersection(filter).is_some()),
+        }
+    }
+
+    /// The entries as a config file has them.
+    pub fn texts(&self) -> Vec<String> {
+        let text = |filter: &Filter| String::from_utf8_lossy(filter.as_bytes()).into_owned();
+        let queued = self.queued.iter().map(|(filter, queue)| text(filter) + " " + &text(queue));
+        self.plain.iter().map(text).chain(queued).collect()
+    }
+
     /// How many entries a look-up tries one after another.
     pub fn scanned_entries(&self) -> usize {
         self.plain.len().min(MAX_SCANNED) + self.queued.len()

@@ -8,8 +8,8 @@ use midge_proto::{Encode, Filter, Message, Subject, Word};
 
 use super::account::Attachment;
 use super::context::Context;
-use super::endpoint::{CongestedReaders, Link, LinkIn};
-use super::interest::{self, RemoteSpec, SnapshotCursor, SubSpec};
+use super::endpoint::{CongestedReaders, Link, LinkIn, Retry};
+use super::interest::{self, LeafAttachment, RemoteSpec, SnapshotCursor, SubSpec};
 use super::pipeline::{self, Denied, Outcome};
 use crate::transport::Unflushed;
 
@@ -130,6 +130,34 @@ impl Batch<'_> {
     #[inline(always)]
     pub(crate) fn receive(&mut self, incoming: &LinkIn<'_>, message: &Message<'_>) {
         pipeline::receive(&mut self.0, incoming, message);
+    }
+
+    /// Delivers a message from a leaf link, and passes it on. Fails if the peer was told that it
+    /// may not send it.
+    #[inline(always)]
+    pub(crate) fn receive_from_leaf(
+        &mut self,
+        leaf: &LeafAttachment,
+        (groups, retry): (&[Word<&[u8]>], Option<&Retry>),
+        message: &Message<'_>,
+    ) -> Result<(), Denied> {
+        let (link, account, is_for_plain) =
+            (leaf.link(), leaf.account().key.borrowed(), retry.is_none());
+        let incoming =
+            LinkIn { link, account, origin: None, is_for_plain, groups, retry, is_imported: false };
+        pipeline::receive_from_leaf(&mut self.0, leaf, &incoming, message)
+    }
+
+    /// Records that a leaf link has `weight` such subscribers behind it. 0 means none any more.
+    /// Returns `false` if new interest is refused because the link has `limit` entries.
+    pub(crate) fn set_leaf_interest(
+        &mut self,
+        leaf: &LeafAttachment,
+        set: (Filter<&[u8]>, Option<Word<&[u8]>>),
+        weight: u32,
+        limit: Option<usize>,
+    ) -> bool {
+        leaf.set_interest(&mut self.0, set, weight, limit)
     }
 
     /// Delivers a message from a link to the queue member with this client id and sid. Returns

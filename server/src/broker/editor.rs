@@ -3,18 +3,24 @@
 //! What a change calls for in other accounts is only noted here, as a [`ShadowEdit`], since their
 //! locks must not be waited for while this one is held.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use midge_proto::{Filter, Word};
 use midge_sublist::{Key, Set};
 
-use super::account::{Account, RemoteInterest, Shadow, Sink, StreamImport, Subscription, Tables};
+use super::account::{
+    Account, LeafInterest, RemoteInterest, Shadow, Sink, StreamImport, Subscription, Tables,
+};
 use super::dispatch::DispatchState;
-use super::endpoint::{InterestChange, InterestEvent, Link, Mail, Relay, Subscriber, queue_name};
+use super::endpoint::{
+    Direction, InterestChange, InterestEvent, Link, Mail, Relay, Subscriber, queue_name,
+};
+use super::leaf_announcer::{Holder, LeafAnnouncer, Reweighting};
 
 /// Trying a filter against one import uses up as much of a batch as this many bytes of output.
-const IMPORT_COST: usize = 128;
+pub(super) const IMPORT_COST: usize = 128;
 
 pub(super) struct Editor<'a> {
     pub account: &'a Account,
@@ -135,31 +141,118 @@ impl Editor<'_> {
         interest: RemoteInterest,
     ) {
         interest.link.interest_count.fetch_add(1, Relaxed);
-        let keys = self.tables.by_link.entry(interest.link.id).or_default();
-        keys.insert(hash, self.tables.remote.insert(filter, queue, interest));
-        notify_watchers(self.tables, self.state, filter);
+        let (weight, keys) =
+            (interest.weight, self.tables.by_link.entry(interest.link.id).or_default());
+        let key = self.tables.remote.insert(filter, queue, interest);
+        keys.insert(hash, key);
+        self.announce_remote(key, 0, weight);
+    }
+
+    pub(super) fn reweigh_remote(&mut self, key: Key, weight: u32) {
+        if let Some(interest) = self.tables.remote.get_mut(key) {
+            let old = mem::replace(&mut interest.weight, weight);
+            self.announce_remote(key, old, weight);
+        }
     }
 
     /// The caller takes `key` out of the link's index.
     pub(super) fn remove_remote(&mut self, key: Key) {
-        if let Some(set) = self.tables.remote.set_of(key) {
-            notify_watchers(self.tables, self.state, set.filter);
-        }
+        self.announce_remote(key, self.tables.remote.get(key).map_or(0, |it| it.weight), 0);
         if let Some(interest) = self.tables.remote.remove(key) {
             interest.link.interest_count.fetch_sub(1, Relaxed);
             self.tables.removed += 1;
         }
     }
 
+    pub(super) fn add_leaf(
+        &mut self,
+        hash: u32,
+        filter: Filter<&[u8]>,
+        queue: Option<Word<&[u8]>>,
+        interest: LeafInterest,
+    ) {
+        interest.link.interest_count.fetch_add(usize::from(interest.import().is_none()), Relaxed);
+        let (leaves, weight) = (&mut self.tables.leaves, interest.weight);
+        let keys = leaves.by_link.entry(interest.link.id).or_default();
+        let key = leaves.interest.insert(filter, queue, interest);
+        keys.insert(hash, key);
+        self.announce_leaf(key, 0, weight);
+    }
+
+    pub(super) fn reweigh_leaf(&mut self, key: Key, weight: u32) {
+        if let Some(interest) = self.tables.leaves.interest.get_mut(key) {
+            let old = mem::replace(&mut interest.weight, weight);
+            self.announce_leaf(key, old, weight);
+        }
+    }
+
+    /// The caller takes `key` out of the link's index.
+    pub(super) fn remove_leaf(&mut self, key: Key) {
+        self.announce_leaf(key, self.tables.leaves.interest.get(key).map_or(0, |it| it.weight), 0);
+        if let Some(interest) = self.tables.leaves.interest.remove(key) {
+            interest
+                .link
+                .interest_count
+                .fetch_sub(usize::from(interest.import().is_none()), Relaxed);
+            self.tables.removed += 1;
+        }
+    }
+
+    /// Passes on a change of a peer's own interest, which must be in the table.
+    fn announce_remote(&mut self, key: Key, old: u32, new: u32) {
+        let (account, tables) = (self.account, &*self.tables);
+        let Some(Set { filter, queue, .. }) = tables.remote.set_of(key).filter(|_| old != new)
+        else {
+            return;
+        };
+        notify_watchers(tables, self.state, filter);
+        if !tables.leaves.links.is_empty() {
+            let change = Reweighting { holder: Holder::ROUTE, old, new };
+            LeafAnnouncer { account, tables, filter, queue }.tell_leaves(change, self.state);
+        }
+    }
+
+    /// Passes on a change of interest behind a leaf link, which must be in the table.
+    fn announce_leaf(&mut self, key: Key, old: u32, new: u32) {
+        let (account, tables) = (self.account, &*self.tables);
+        let found = tables.leaves.interest.set_of(key).zip(tables.leaves.interest.get(key));
+        let Some((Set { filter, queue, .. }, interest)) = found.filter(|_| old != new) else {
+            return;
+        };
+        notify_watchers(tables, self.state, filter);
+        let announcer = LeafAnnouncer { account, tables, filter, queue };
+        if !tables.leaves.links.is_empty() {
+            announcer
+                .tell_leaves(Reweighting { holder: Holder::of(interest), old, new }, self.state);
+        }
+        if interest.link.direction() == Direction::Down && tables.may_announce(filter) {
+            for route in self.links {
+                announcer.tell_route(
+                    route,
+                    interest,
+                    Some(if new == 0 { old } else { 0 }),
+                    self.state,
+                );
+            }
+        }
+    }
+
     /// A sink that is being removed must still be in the table.
     #[inline]
     fn announce(&mut self, event: InterestEvent, key: Key) {
-        if self.links.is_empty() && self.tables.watches.is_empty() {
+        let has_leaves = !self.tables.leaves.links.is_empty();
+        if self.links.is_empty() && self.tables.watches.is_empty() && !has_leaves {
             return;
         }
         let local = &self.tables.local;
         let Some((set, sink)) = local.set_of(key).zip(local.get(key)) else { return };
         notify_watchers(self.tables, self.state, set.filter);
+        if has_leaves {
+            let (Set { filter, queue, .. }, new) = (set, u32::from(event == InterestEvent::Added));
+            let change = Reweighting { holder: Holder::HERE, old: 1 - new, new };
+            LeafAnnouncer { account: self.account, tables: self.tables, filter, queue }
+                .tell_leaves(change, self.state);
+        }
         if self.tables.may_announce(set.filter) {
             let members = set.members.len() - usize::from(event == InterestEvent::Removed);
             let announcement =
@@ -201,7 +294,13 @@ impl Announcement<'_> {
         let subscription = self.sink.subscription().filter(|it| it.subscriber.client().is_some());
         let subscriber = subscription.map(|it| (it.subscriber.id, it.sid.borrowed()));
         let account = self.account.key.borrowed();
-        let mut change = InterestChange { event, account, filter, queue, members, subscriber };
+        let mut change =
+            InterestChange { event, account, filter, queue, origin: None, members, subscriber };
+        if !self.tables.leaves.interest.is_empty() {
+            let leaves =
+                LeafAnnouncer { account: self.account, tables: self.tables, filter, queue };
+            change.members += leaves.unnamed_weight(link, state);
+        }
         if let Some(queue) = queue
             && link.relay != Relay::Returning
             && !self.tables.shadows.is_empty()

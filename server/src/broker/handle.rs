@@ -10,9 +10,13 @@ use midge_proto::{ProtocolError, Word};
 use super::account::{Account, AccountSpec, Attachment, PublishOptions, Rules};
 use super::batch::Batch;
 use super::context::Context;
-use super::endpoint::{Endpoint, Framing, Link, Mailbox, MailboxOwner, Principal, Subscriber};
+use super::endpoint::{
+    Client, Endpoint, Framing, Link, Mailbox, MailboxOwner, Principal, Subscriber,
+};
 use super::inspect::Inspector;
-use super::interest::{self, Departure, LinkRemoval, RightsUpdate, RulesUpdate};
+use super::interest::{
+    self, Departure, ImportsUpdate, LeafAttachment, LinkRemoval, RightsUpdate, RulesUpdate,
+};
 use super::shared::{ServerIdentity, Shared};
 use crate::auth::Permissions;
 use crate::config::{self, GLOBAL_ACCOUNT, Options};
@@ -226,6 +230,31 @@ impl Broker {
         self.shared.links.rcu(|links| others(links));
         link.barrier.lift();
         let mut removal = LinkRemoval::new(link, self.shared.accounts.all());
+        self.run_in_steps(|cx| removal.step(cx)).await;
+    }
+
+    /// Joins a leaf link to `account`, with `client` as the publisher of its messages. As with
+    /// [`Broker::add_link`], what was there before follows through [`Batch::send_snapshot`].
+    pub(crate) fn add_leaf(
+        &self,
+        account: &Arc<Account>,
+        link: Arc<Link>,
+        client: Arc<Client>,
+    ) -> LeafAttachment {
+        let publisher = self.attach(account, Endpoint::Client(client), Principal::default());
+        self.run(|batch| LeafAttachment::join(&mut batch.0, link, publisher))
+    }
+
+    /// Applies a change of the account's stream imports to a leaf link's interest. The link's
+    /// outbox is notified when there is one.
+    pub(crate) async fn update_leaf_imports(&self, leaf: &mut LeafAttachment) {
+        let mut update = self.run(|batch| ImportsUpdate::begin(&mut batch.0, leaf));
+        self.run_in_steps(|cx| update.step(cx, leaf)).await;
+    }
+
+    /// Forgets a leaf link and its interest. Its outbox must be closed already.
+    pub(crate) async fn remove_leaf(&self, leaf: &LeafAttachment) {
+        let mut removal = LinkRemoval::new(leaf.link(), self.run(|batch| leaf.leave(&mut batch.0)));
         self.run_in_steps(|cx| removal.step(cx)).await;
     }
 

@@ -15,6 +15,9 @@ use super::endpoint::{Client, Link};
 /// Entries read under one hold of a lock.
 const STEP: usize = 512;
 
+/// The filter, queue and weight of a link's interest.
+type Entry<'a> = (Filter<&'a [u8]>, Option<Word<&'a [u8]>>, u32);
+
 /// One client's subscription.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct SubscriptionView<'a> {
@@ -95,22 +98,49 @@ impl Inspector<'_> {
 
     /// The interest that a link has brought: account, filter, queue and weight.
     pub(crate) fn interest_of(self, link: &Link) -> Vec<(Word, Filter, Option<Word>, u32)> {
+        self.0.all().iter().flat_map(|account| self.interest_in(account, link)).collect()
+    }
+
+    /// The same within one account.
+    pub(crate) fn interest_in(
+        self,
+        account: &Account,
+        link: &Link,
+    ) -> Vec<(Word, Filter, Option<Word>, u32)> {
         let mut interest = Vec::new();
-        for account in self.0.all() {
-            let Ok(()) = read_in_steps(
-                &account,
-                |tables| tables.by_link.get(&link.id),
-                |tables, key| {
-                    interest.extend(tables.remote.set_of(key).zip(tables.remote.get(key)).map(
-                        |(set, it)| {
-                            let queue = set.queue.as_ref().map(Word::to_storage);
-                            (account.key.to_storage(), set.filter.to_storage(), queue, it.weight)
-                        },
-                    ));
-                    Ok::<_, Infallible>(())
-                },
-            );
-        }
+        let mut add = |found: Option<Entry<'_>>| {
+            interest.extend(found.map(|(filter, queue, weight)| {
+                (
+                    account.key.to_storage(),
+                    filter.to_storage(),
+                    queue.as_ref().map(Word::to_storage),
+                    weight,
+                )
+            }));
+            Ok::<_, Infallible>(())
+        };
+        let Ok(()) = read_in_steps(
+            account,
+            |tables| tables.by_link.get(&link.id),
+            |Tables { remote, .. }, key| {
+                add(remote
+                    .set_of(key)
+                    .zip(remote.get(key))
+                    .map(|(set, it)| (set.filter, set.queue, it.weight)))
+            },
+        );
+        let Ok(()) = read_in_steps(
+            account,
+            |tables| tables.leaves.by_link.get(&link.id),
+            |Tables { leaves, .. }, key| {
+                let own = leaves.interest.get(key).filter(|it| it.import().is_none());
+                add(leaves
+                    .interest
+                    .set_of(key)
+                    .zip(own)
+                    .map(|(set, it)| (set.filter, set.queue, it.weight)))
+            },
+        );
         interest
     }
 }

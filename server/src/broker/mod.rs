@@ -13,6 +13,7 @@
 //! | `pipeline` | The steps of a publish: mapping, permission, imports, no-responders |
 //! | `interest` | Subscribing, unsubscribing, and interest that links bring and are told |
 //! | `context`, `locks`, `editor` | The locks and memory of one batch; changes to one account |
+//! | `leaf_announcer` | The weights that leaf links are told, and that routes are told of leaves |
 //! | `dispatch` | Matching, queue choice and framing within one account; trace events |
 //! | `shared`, `account` | What all batches share; an account's tables |
 //! | `endpoint` | The receivers: clients, links and mailboxes |
@@ -29,6 +30,7 @@ mod endpoint;
 mod handle;
 mod inspect;
 mod interest;
+mod leaf_announcer;
 mod locks;
 mod pipeline;
 mod shared;
@@ -40,12 +42,13 @@ pub(crate) use batch::Batch;
 #[cfg(test)]
 pub(crate) use context::seed_queue_choice;
 pub(crate) use endpoint::{
-    Client, Closed, CongestedReaders, Dialect, Endpoint, Inbound, Interest, InterestChange,
-    InterestEvent, Link, LinkIn, LinkOut, Mail, Mailbox, MailboxOwner, Pick, Principal, Profile,
-    Relay, Retry, RetryKind, Rights, queue_name,
+    Client, Closed, CongestedReaders, Dialect, Direction, Endpoint, FIRST_LEAF_ID, Inbound,
+    Interest, InterestChange, InterestEvent, LeafTerms, Link, LinkIn, LinkKind, LinkOut, Mail,
+    Mailbox, MailboxOwner, NamedOrigins, Pick, Principal, Profile, Relay, Retry, RetryKind, Rights,
+    queue_name,
 };
 pub(crate) use handle::Broker;
 pub(crate) use inspect::{Inspector, SubscriptionView};
-pub(crate) use interest::{RemoteSpec, SnapshotCursor, SubSpec};
+pub(crate) use interest::{LeafAttachment, RemoteSpec, SnapshotCursor, SubSpec};
 pub(crate) use pipeline::{Denied, Outcome, REQUEST_INFO};
 pub(crate) use shared::{IMPORTED_REPLY, ServerIdentity};

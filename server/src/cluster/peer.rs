@@ -9,6 +9,7 @@ use std::sync::Arc;
 use midge_proto::Info;
 use url::{Host, Url};
 
+use crate::broker::NamedOrigins;
 use crate::config::Address;
 
 const MAX_GOSSIPED_URLS: usize = 8;
@@ -101,6 +102,7 @@ pub struct Peer {
     pub supports_tracing: bool,
     /// Whether the peer names the leaf cluster when it withdraws a leaf's interest.
     pub withdraws_by_origin: bool,
+    pub named_origins: NamedOrigins,
     pub wants_login: bool,
     /// Where others can dial the peer.
     pub endpoint: Address,
@@ -137,6 +139,11 @@ impl Peer {
             takes_headers: info.headers,
             supports_tracing: info.proto >= TRACING_PROTO && info.headers,
             withdraws_by_origin: info.lnocu,
+            named_origins: match (info.lnoc, info.ln) {
+                (true, true) => NamedOrigins::All,
+                (true, false) => NamedOrigins::Clusters,
+                (false, _) => NamedOrigins::None,
+            },
             wants_login: info.auth_required,
             endpoint,
             urls: ClientUrls {

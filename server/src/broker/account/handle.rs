@@ -62,7 +62,8 @@ impl Account {
 
     /// Call this before giving up the write lock.
     pub(in crate::broker) fn publish_counts(&self, tables: &Tables) {
-        self.entries.store(tables.local.len() + tables.remote.len(), Relaxed);
+        let Tables { local, remote, leaves, .. } = tables;
+        self.entries.store(local.len() + remote.len() + leaves.interest.len(), Relaxed);
         self.removed.store(tables.removed, Relaxed);
     }
 }

@@ -1,5 +1,6 @@
 //! An account's mappings and imports, indexed for the look-ups that messages need.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -93,6 +94,12 @@ impl Rules {
         rules
     }
 
+    /// The subjects that the mappings and service imports take, which leaf links are told of.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = Filter<&[u8]>> {
+        let mappings = self.mappings.sets().map(|set| set.filter);
+        mappings.chain(self.services.sets().map(|set| set.filter))
+    }
+
     /// The stream imports that may bring a message for `filter`. A wildcard may overlap any.
     pub(crate) fn streams_for(&self, filter: Filter<&[u8]>) -> Vec<&Arc<StreamImport>> {
         if filter.is_literal() {
@@ -101,6 +108,14 @@ impl Rules {
         } else {
             self.streams.iter().collect()
         }
+    }
+}
+
+impl StreamImport {
+    /// Those of `imports` that are not among `others`.
+    pub(crate) fn without(imports: &[Arc<Self>], others: &[Arc<Self>]) -> Vec<Arc<Self>> {
+        let others: HashSet<_> = others.iter().map(Arc::as_ptr).collect();
+        imports.iter().filter(|it| !others.contains(&Arc::as_ptr(it))).cloned().collect()
     }
 }
 

@@ -11,6 +11,7 @@ use midge_proto::{Filter, Subject, Word};
 use midge_sublist::{Key, Sublist};
 
 use super::key_index::KeyIndex;
+use super::leaves::Leaves;
 use super::rules::Rules;
 use super::subscription::{Sink, Subscription};
 use super::watches::Watches;
@@ -27,7 +28,8 @@ type TextHasher = std::hash::BuildHasherDefault<std::hash::DefaultHasher>;
 pub(crate) struct Tables {
     pub local: Sublist<Sink>,
     pub remote: Sublist<RemoteInterest>,
-    /// How many entries have left those two.
+    pub leaves: Leaves,
+    /// How many entries have left those three.
     pub removed: usize,
     pub rules: Rules,
     /// What may cross links: the publish side rules what enters, the subscribe side what leaves.
@@ -49,9 +51,8 @@ pub(crate) struct RemoteInterest {
     pub link: Arc<Link>,
     /// How many queue members it stands for.
     pub weight: u32,
-    /// What tells it from the link's other interest in the same filter and queue: a sid, in a
-    /// dialect that has sids, or the leaf cluster that the subscribers are in.
-    pub origin: Option<Word>,
+    /// The peer's name for the subscription, in a dialect that has sids.
+    pub sid: Option<Word>,
 }
 
 impl Tables {
@@ -61,6 +62,7 @@ impl Tables {
         Self {
             local,
             remote,
+            leaves: Leaves::default(),
             removed: 0,
             rules,
             link_permissions,

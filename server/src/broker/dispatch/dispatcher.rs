@@ -6,7 +6,7 @@ use midge_proto::{Message, Subject};
 
 use super::state::DispatchState;
 use crate::broker::account::{Account, Tables};
-use crate::broker::endpoint::Subscriber;
+use crate::broker::endpoint::{Source, Subscriber};
 use crate::transport::Condition;
 
 /// How the reply subject of a message from a stream starts.
@@ -32,6 +32,8 @@ pub(crate) struct Envelope<'a> {
     /// The id of a publisher that wants no echo, or 0.
     pub skipped_subscriber: u64,
     pub is_from_link: bool,
+    /// How it came into its present account.
+    pub source: &'a Source<'a>,
     /// Whether it came through a service import. It then leaves through no stream export.
     pub is_imported: bool,
 }
@@ -46,6 +48,7 @@ impl<'a> Envelope<'a> {
             publisher: None,
             skipped_subscriber: 0,
             is_from_link: false,
+            source: &Source::HERE,
             is_imported: false,
         }
     }

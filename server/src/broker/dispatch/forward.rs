@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use midge_proto::{Message, Subject, Word};
+use midge_proto::{Subject, Word};
 use midge_sublist::SetId;
 use smallvec::SmallVec;
 
@@ -30,7 +30,7 @@ pub(crate) fn forward(
     }
     let plain = plain.iter().map(|&(set, index)| &tables.remote.members(set)[index]);
     for interest in plain.clone().filter(|it| picks.iter().all(|(link, _)| link.id != it.link.id)) {
-        let sid = interest.origin.as_ref().map(Word::borrowed);
+        let sid = interest.sid.as_ref().map(Word::borrowed);
         is_taken |= send(to, &interest.link, sid, &[], retry, envelope);
     }
     if picks.len() > 1 {
@@ -39,7 +39,7 @@ pub(crate) fn forward(
     for same_link in picks.chunk_by(|one, next| one.0.id == next.0.id) {
         let link = same_link[0].0;
         let interest = plain.clone().find(|interest| interest.link.id == link.id);
-        let sid = interest.and_then(|it| it.origin.as_ref()).map(Word::borrowed);
+        let sid = interest.and_then(|it| it.sid.as_ref()).map(Word::borrowed);
         let picks: SmallVec<[_; 4]> = same_link.iter().map(|&(_, pick)| pick).collect();
         is_taken |= send(to, link, sid, &picks, retry, envelope);
     }
@@ -61,14 +61,18 @@ pub(super) fn send(
         return false;
     }
     to.state.is_any_behind |= condition != Condition::Clear;
-    let Envelope { message, shown_as, is_imported, .. } = *envelope;
+    let Envelope { message, shown_as, source, is_imported, .. } = *envelope;
     let account = to.account.key.borrowed();
     if link.paused.is_any() {
         link.paused.find(account, message.subject, &mut to.state.matches, &mut to.state.pauses);
     }
-    let outgoing = LinkOut { account, message, plain_sid, picks, retry, is_imported };
-    if shown_as.is_some() || to.state.trace.is_some() {
-        return send_rewritten(to, link, outgoing, shown_as);
+    let origin = source.origin();
+    let outgoing = LinkOut { account, message, origin, plain_sid, picks, retry, is_imported };
+    if let Some(terms) = link.leaf() {
+        terms.rights.note_sent(message, to.now);
+    }
+    if shown_as.is_some() || source.whole_reply.is_some() || to.state.trace.is_some() {
+        return send_rewritten(to, link, outgoing, envelope);
     }
     link.dialect.forward(&outgoing, &mut to.state.staging.to(&link.outbox));
     true
@@ -81,9 +85,10 @@ fn send_rewritten(
     to: &mut Dispatcher<'_>,
     link: &Link,
     outgoing: LinkOut<'_>,
-    shown_as: Option<Subject<&[u8]>>,
+    envelope: &Envelope<'_>,
 ) -> bool {
-    let mut message = *outgoing.message;
+    let (mut message, shown_as) = (*outgoing.message, envelope.shown_as);
+    message.reply = envelope.source.whole_reply.filter(|_| link.leaf().is_some()).or(message.reply);
     let traced_headers = to.state.trace.as_mut().and_then(|it| it.note_link(link, &message));
     if let Some(headers) = &traced_headers {
         message.headers = Some(headers.as_bytes());

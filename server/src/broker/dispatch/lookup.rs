@@ -28,6 +28,8 @@ pub(crate) struct Lookup {
     scope: Scope,
     pub local: Matches,
     remote: Matches,
+    /// Valid only after [`Lookup::match_leaves`].
+    pub leaves: Matches,
     /// For each link with plain interest, one of its matches.
     pub links: Vec<(SetId, usize)>,
     /// Sets of queue members, those of one group together and local ones first.
@@ -108,6 +110,18 @@ impl Lookup {
             self.remote.clear();
             self.list_groups(tables, staging);
         }
+    }
+
+    /// Finds the interest behind leaf links.
+    #[inline(always)]
+    pub(super) fn match_leaves(
+        &mut self,
+        tables: &Tables,
+        subject: Subject<&[u8]>,
+        staging: &mut Staging,
+    ) {
+        tables.leaves.interest.matches(subject, &mut self.leaves);
+        staging.spend(self.leaves.nodes_visited() * VISIT_COST);
     }
 
     #[inline(never)]

@@ -19,15 +19,11 @@ use super::local;
 use super::lookup::{Group, Lookup, QueueSet};
 use super::state::VISIT_COST;
 use crate::broker::account::{RemoteInterest, Tables};
-use crate::broker::endpoint::{Link, LinkIn, Pick, Relay, Retry, RetryKind, queue_name};
+use crate::broker::endpoint::{Link, Pick, Relay, Retry, queue_name};
 use crate::transport::Condition;
 
 /// Random draws before the whole group is searched for a member that is keeping up.
 const DRAWS: usize = 3;
-
-/// Each return follows a withdrawal, so a message that comes back this often is being bounced by
-/// a faulty peer.
-const MAX_RETURNS: u16 = 10_000;
 
 /// How good a choice a member is, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,87 +74,57 @@ pub(crate) fn offer_to_groups(
     is_taken | (has_links && forward::forward(to, &lookup.links, &mut choice.picks, None, envelope))
 }
 
-/// Gives a message from a link to one member of each group that the peer has listed.
-#[inline(never)]
-pub(crate) fn offer_to_listed_groups(
-    to: &mut Dispatcher<'_>,
-    lookup: &Lookup,
-    incoming: &LinkIn<'_>,
-    envelope: &Envelope<'_>,
-) {
-    let (link, may_enter) = (incoming.link, to.tables.may_enter(envelope.message.subject));
-    let mut retry = incoming.retry.cloned().unwrap_or_default();
-    let is_returned = retry.kind != RetryKind::Chosen;
-    let may_return = !is_returned
-        && link.relay == Relay::Returning
-        && link.outbox.condition() != Condition::Closed;
-    if is_returned {
-        retry.returns = retry.returns.saturating_add(1);
-        retry.refused_by.extend((retry.kind == RetryKind::Refused).then_some(link.id));
-        retry.kind = RetryKind::Chosen;
-    } else if !may_return {
-        // The ids are those of the node that chose, and this node is taking its place.
-        retry.refused_by.clear();
-    }
-    if retry.returns > MAX_RETURNS || !(may_enter || may_return || is_returned) {
-        return;
-    }
-
-    let arrival = Arrival { link, retry: &retry, may_enter, may_return };
-    let mut choice = Choice::new(to.tables, lookup, envelope, Some(arrival));
-    for &queue in incoming.groups {
-        choice.is_any_denied = !may_enter;
-        let is_taken = lookup.group(to.tables, queue).is_some_and(|it| choice.choose(to, it));
-        if !is_taken && may_return {
-            let kind = if choice.is_any_denied { RetryKind::Refused } else { RetryKind::Unable };
-            let back = Retry { kind, ..retry.clone() };
-            forward::send(to, link, None, &[Pick { queue, sid: None }], Some(&back), envelope);
-        }
-    }
-    if !choice.picks.is_empty() {
-        forward::forward(to, &[], &mut choice.picks, Some(&retry), envelope);
-    }
-}
-
 /// How a message came from another node.
 #[derive(Clone, Copy)]
-struct Arrival<'a> {
-    link: &'a Arc<Link>,
-    retry: &'a Retry,
+pub(super) struct Arrival<'a> {
+    pub link: &'a Arc<Link>,
+    pub retry: &'a Retry,
     /// Whether the link's permissions let local members have it.
-    may_enter: bool,
+    pub may_enter: bool,
     /// Whether the peer chooses again if no local member takes it.
-    may_return: bool,
+    pub may_return: bool,
 }
 
 /// The choices for one message.
-struct Choice<'a> {
+pub(super) struct Choice<'a> {
     tables: &'a Tables,
     lookup: &'a Lookup,
     envelope: &'a Envelope<'a>,
     arrival: Option<Arrival<'a>>,
-    picks: Picks<'a>,
+    pub picks: Picks<'a>,
+    /// Whether the message does not go on to routes.
+    pub is_local_only: bool,
     /// Whether permissions forbid the message to a local member of the latest group.
-    is_any_denied: bool,
+    pub is_any_denied: bool,
 }
 
 impl<'a> Choice<'a> {
     #[inline(always)]
-    fn new(
+    pub(super) fn new(
         tables: &'a Tables,
         lookup: &'a Lookup,
         envelope: &'a Envelope<'a>,
         arrival: Option<Arrival<'a>>,
     ) -> Self {
-        Self { tables, lookup, envelope, arrival, picks: Picks::new(), is_any_denied: false }
+        let picks = Picks::new();
+        Self {
+            tables,
+            lookup,
+            envelope,
+            arrival,
+            picks,
+            is_local_only: false,
+            is_any_denied: false,
+        }
     }
 
     /// Delivers to a local member, or adds a remote one to the picks. Returns whether a local
     /// member took the message.
     #[inline(always)]
-    fn choose(&mut self, to: &mut Dispatcher<'_>, group: &Group) -> bool {
+    pub(super) fn choose(&mut self, to: &mut Dispatcher<'_>, group: &Group) -> bool {
         let sets = &self.lookup.queue_sets[group.sets.clone()];
         let weight = match self.arrival {
+            None if self.is_local_only => group.local_weight,
             None => group.weight,
             Some(arrival) => group.local_weight * u64::from(arrival.may_enter),
         };
@@ -207,10 +173,10 @@ impl<'a> Choice<'a> {
         if set.is_local {
             return self.offer_locally(to, (set, index), worst) == Offer::Taken;
         }
-        let RemoteInterest { link, origin, .. } = &self.tables.remote.members(set.id)[index];
+        let RemoteInterest { link, sid, .. } = &self.tables.remote.members(set.id)[index];
         let is_fit = link.condition() < worst && self.may_go_to(set);
         if is_fit {
-            let sid = origin.as_ref().map(Word::borrowed);
+            let sid = sid.as_ref().map(Word::borrowed);
             self.picks.push((link, Pick { queue: set.name(self.tables), sid }));
         }
         is_fit
@@ -233,7 +199,8 @@ impl<'a> Choice<'a> {
     /// Whether the message may leave this node for the members of a remote set.
     #[inline(always)]
     fn may_go_to(&self, set: QueueSet) -> bool {
-        self.tables.may_leave(self.envelope.message.subject)
+        !self.is_local_only
+            && self.tables.may_leave(self.envelope.message.subject)
             && !(self.envelope.is_imported
                 && queue_name::is_scoped(set.name(self.tables).as_bytes()))
     }

@@ -99,10 +99,13 @@ impl TracedPeer {
     const CLIENT: u8 = 0;
     const ROUTE: u8 = 1;
     const SYSTEM: u8 = 3;
+    const LEAF: u8 = 4;
     const JETSTREAM: u8 = 5;
 
     pub(crate) fn of_link(link: &Link) -> Self {
-        Self { kind: Self::ROUTE, cid: link.id, name: Some(link.peer_name.clone()) }
+        let (kind, cid) =
+            link.leaf().map_or((Self::ROUTE, link.id), |it| (Self::LEAF, it.client_id));
+        Self { kind, cid, name: Some(link.peer_name.clone()) }
     }
 
     pub(crate) fn of_endpoint(endpoint: &Endpoint) -> Self {

@@ -5,11 +5,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use midge_proto::{Control, Filter, Message, Word};
+use midge_proto::{Control, Filter, Message, Subject, Word};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::barrier::Barrier;
+use super::link_kind::{Direction, LeafTerms, LinkKind, Zone};
 use super::pacing::PausedInterest;
 use crate::transport::{Condition, Outbox, Output};
 
@@ -17,6 +18,7 @@ pub(crate) struct Link {
     /// Unique among the links that this node ever has, so that a late close cannot erase the
     /// interest of its successor.
     pub id: u64,
+    pub kind: LinkKind,
     pub peer_name: String,
     pub outbox: Arc<Outbox>,
     pub dialect: Arc<dyn Dialect>,
@@ -36,6 +38,7 @@ pub(crate) struct Link {
 impl Link {
     pub(crate) fn new(
         id: u64,
+        kind: LinkKind,
         peer_name: String,
         outbox: Arc<Outbox>,
         dialect: Arc<dyn Dialect>,
@@ -43,6 +46,7 @@ impl Link {
         let (barrier, paused, is_silent, interest_count, reading) = Default::default();
         Self {
             id,
+            kind,
             peer_name,
             outbox,
             relay: dialect.relay(),
@@ -53,6 +57,38 @@ impl Link {
             interest_count,
             reading,
         }
+    }
+
+    #[inline]
+    pub(crate) fn leaf(&self) -> Option<&LeafTerms> {
+        if let LinkKind::Leaf(terms) = &self.kind { Some(terms) } else { None }
+    }
+
+    #[inline]
+    pub(in crate::broker) fn direction(&self) -> Direction {
+        self.leaf().map_or(Direction::Route, |terms| terms.direction)
+    }
+
+    /// `None` for a route, which stays within this cluster.
+    #[inline]
+    pub(in crate::broker) fn zone(&self) -> Option<Zone<'_>> {
+        let origin = self.leaf()?.origin.as_ref();
+        Some(origin.map_or(Zone::Link(self.id), |name| Zone::Cluster(name.as_bytes())))
+    }
+
+    /// Whether the peer accepts a queue message of its own back. A leaf link's peer cannot tell
+    /// that from a forgery, so it accepts only what could be sent to it anyway.
+    pub(in crate::broker) fn may_take_back(
+        &self,
+        subject: Subject<&[u8]>,
+        queue: Word<&[u8]>,
+    ) -> bool {
+        self.leaf().is_none_or(|terms| terms.rights.may_send(subject, Some(queue)))
+    }
+
+    /// How many entries of interest it has brought.
+    pub(crate) fn interest(&self) -> usize {
+        self.interest_count.load(Relaxed)
     }
 
     /// How fit the peer is for queue work.
@@ -103,6 +139,8 @@ pub(crate) struct InterestChange<'a> {
     pub account: Word<&'a [u8]>,
     pub filter: Filter<&'a [u8]>,
     pub queue: Option<Word<&'a [u8]>>,
+    /// For a route: the leaf cluster that the subscribers are in, or `_` for a leaf that is in none.
+    pub origin: Option<Word<&'a [u8]>>,
     /// How many subscriptions on this node have this filter and queue, after the change.
     pub members: usize,
     /// The client id and sid, if a client of this account is the subscriber.
@@ -113,6 +151,8 @@ pub(crate) struct InterestChange<'a> {
 pub(crate) enum InterestEvent {
     Added,
     Removed,
+    /// The weight is to be sent whatever it was before. No one subscription is concerned.
+    Restated,
     /// Part of the snapshot for a new link, which lists every member of a set in a row.
     Listed {
         is_first: bool,
@@ -124,6 +164,8 @@ pub(crate) enum InterestEvent {
 pub(crate) struct LinkOut<'a> {
     pub account: Word<&'a [u8]>,
     pub message: &'a Message<'a>,
+    /// The leaf cluster that it came from.
+    pub origin: Option<Word<&'a [u8]>>,
     /// The peer's sid for one of the plain subscriptions that match, in a dialect that has sids.
     pub plain_sid: Option<Word<&'a [u8]>>,
     /// The groups whose chosen member is behind this link.
@@ -146,6 +188,8 @@ pub(crate) struct Pick<'a> {
 pub(crate) struct LinkIn<'a> {
     pub link: &'a Arc<Link>,
     pub account: Word<&'a [u8]>,
+    /// As in [`LinkOut`].
+    pub origin: Option<Word<&'a [u8]>>,
     pub is_for_plain: bool,
     /// The queue groups to pick a member of.
     pub groups: &'a [Word<&'a [u8]>],

@@ -1,13 +1,19 @@
 //! Tells links of interest that exists already: a new link, or all of them under new permissions.
 
+use std::collections::HashSet;
 use std::mem;
 use std::sync::Arc;
 
+use midge_sublist::{Set, Sublist};
+
+use super::leaves::LeafAttachment;
 use crate::auth::Permissions;
-use crate::broker::account::Account;
+use crate::broker::account::{Account, LeafInterest, Rules};
 use crate::broker::context::Context;
+use crate::broker::dispatch::{DispatchState, Dispatcher};
 use crate::broker::editor::{Announcement, Editor};
-use crate::broker::endpoint::{InterestEvent, Link};
+use crate::broker::endpoint::{Direction, InterestEvent, Link, LinkKind};
+use crate::broker::leaf_announcer::LeafAnnouncer;
 
 /// A listed subscription uses up as much of a batch as this many bytes of output.
 const LISTING_COST: usize = 32;
@@ -17,7 +23,15 @@ const LISTING_COST: usize = 32;
 pub(crate) struct SnapshotCursor {
     /// The accounts that are left, listed at the first step. The last is being sent.
     accounts: Option<Vec<Arc<Account>>>,
-    set: usize,
+    /// The table of that account, and the place in it.
+    place: (usize, usize),
+}
+
+impl SnapshotCursor {
+    /// The start of the snapshot for a leaf link, which covers its own account only.
+    pub(crate) fn of_leaf(leaf: &LeafAttachment) -> Self {
+        Self { accounts: Some(vec![leaf.account().clone()]), place: (0, 0) }
+    }
 }
 
 /// Tells a link of as much existing interest as fits the batch. Returns whether that was the last.
@@ -29,24 +43,107 @@ pub(crate) fn send_snapshot(
     let accounts = cursor.accounts.get_or_insert_with(|| cx.shared.accounts.all());
     while let Some(account) = accounts.last() {
         cx.enter(account);
-        let (to, _) = cx.dispatcher();
-        for (next, set) in to.tables.local.sets_from(cursor.set) {
-            to.state.staging.spend(set.members.len() * LISTING_COST);
-            let sinks = if to.tables.may_announce(set.filter) { set.members } else { &[] };
+        let mut listing = Listing { to: cx.dispatcher().0, place: &mut cursor.place, table: 0 };
+        let is_done = match link.kind {
+            LinkKind::Route(_) => listing.for_route(link),
+            LinkKind::Leaf(_) => listing.for_leaf(link),
+        };
+        if !is_done {
+            return false;
+        }
+        accounts.pop();
+        cursor.place = (0, 0);
+    }
+    true
+}
+
+/// One step through an account's tables. Its methods return `false` once the batch is full.
+struct Listing<'a> {
+    to: Dispatcher<'a>,
+    place: &'a mut (usize, usize),
+    /// How many tables this step has come by.
+    table: usize,
+}
+
+impl<'a> Listing<'a> {
+    fn for_route(&mut self, link: &Link) -> bool {
+        let (account, tables) = (self.to.account, self.to.tables);
+        self.list(&tables.local, |set, state| {
+            let sinks = if tables.may_announce(set.filter) { set.members } else { &[] };
             for (index, sink) in sinks.iter().enumerate() {
                 let event = InterestEvent::Listed { is_first: index == 0 };
-                let announcement = Announcement { account, tables: to.tables, set, sink };
-                announcement.send(link, event, set.members.len(), to.state);
+                Announcement { account, tables, set, sink }.send(link, event, sinks.len(), state);
             }
-            cursor.set = next;
-            if to.state.staging.is_full() {
+        }) && self.list(&tables.leaves.interest, |Set { filter, queue, members, .. }, state| {
+            let announcer = LeafAnnouncer { account, tables, filter, queue };
+            for interest in one_of_each_origin(members).filter(|_| tables.may_announce(filter)) {
+                announcer.tell_route(link, interest, Some(0), state);
+            }
+        })
+    }
+
+    fn for_leaf(&mut self, link: &Link) -> bool {
+        let tables = self.to.tables;
+        self.restate(&tables.local, link)
+            && self.restate(&tables.remote, link)
+            && self.restate(&tables.leaves.interest, link)
+            && self.restate(&tables.rules.mappings, link)
+            && self.restate(&tables.rules.services, link)
+    }
+
+    fn restate<T>(&mut self, table: &'a Sublist<T>, link: &Link) -> bool {
+        let (account, tables) = (self.to.account, self.to.tables);
+        self.list(table, |Set { filter, queue, .. }, state| {
+            LeafAnnouncer { account, tables, filter, queue }.restate(link, false, state);
+        })
+    }
+
+    fn list<T>(
+        &mut self,
+        table: &'a Sublist<T>,
+        mut tell: impl FnMut(Set<'a, T>, &mut DispatchState),
+    ) -> bool {
+        self.table += 1;
+        if self.table <= self.place.0 {
+            return true;
+        }
+        for (next, set) in table.sets_from(self.place.1) {
+            self.to.state.staging.spend(set.members.len() * LISTING_COST);
+            tell(set, self.to.state);
+            self.place.1 = next;
+            if self.to.state.staging.is_full() {
                 return false;
             }
         }
-        accounts.pop();
-        cursor.set = 0;
+        *self.place = (self.table, 0);
+        true
     }
-    true
+}
+
+/// Of the interest behind this node's own leaves, one entry for each leaf cluster.
+fn one_of_each_origin(members: &[LeafInterest]) -> impl Iterator<Item = &LeafInterest> {
+    let mut seen = HashSet::new();
+    members
+        .iter()
+        .filter(move |it| it.link.direction() == Direction::Down && seen.insert(it.origin()))
+}
+
+/// Tells leaf links of the subjects that new mappings and imports take, or `old` ones no longer do.
+pub(super) fn announce_sources(editor: &mut Editor<'_>, old: &Rules) {
+    let (account, tables) = (editor.account, &*editor.tables);
+    if tables.leaves.links.is_empty() {
+        return;
+    }
+    let [old, new]: [HashSet<_>; 2] = [old, &tables.rules].map(|rules| rules.sources().collect());
+    for &filter in old.symmetric_difference(&new) {
+        for link in &tables.leaves.links {
+            LeafAnnouncer { account, tables, filter, queue: None }.restate(
+                link,
+                true,
+                editor.state,
+            );
+        }
+    }
 }
 
 /// Sets what may cross links in one account, and tells them what that newly allows or forbids.
@@ -70,8 +167,9 @@ fn announce_forbidden_by(
 ) {
     let Some(other) = other else { return };
     let (account, tables) = (editor.account, &*editor.tables);
+    let is_affected = |filter| tables.may_announce(filter) && !other.may_import(filter);
     let sets = tables.local.sets();
-    for set in sets.filter(|set| tables.may_announce(set.filter) && !other.may_import(set.filter)) {
+    for set in sets.filter(|set| is_affected(set.filter)) {
         for (done, sink) in (1..).zip(set.members) {
             let members =
                 if event == InterestEvent::Added { done } else { set.members.len() - done };
@@ -83,6 +181,18 @@ fn announce_forbidden_by(
                     editor.state,
                 );
             }
+        }
+    }
+    for Set { filter, queue, members, .. } in tables.leaves.interest.sets() {
+        let (announcer, leaving) = (
+            LeafAnnouncer { account, tables, filter, queue },
+            (event == InterestEvent::Added).then_some(0),
+        );
+        for interest in one_of_each_origin(members).filter(|_| is_affected(filter)) {
+            editor
+                .links
+                .iter()
+                .for_each(|link| announcer.tell_route(link, interest, leaving, editor.state));
         }
     }
 }

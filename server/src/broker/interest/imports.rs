@@ -1,6 +1,5 @@
 //! Keeps shadow subscriptions in step with an account's subscriptions and its imports.
 
-use std::collections::HashSet;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use midge_proto::Filter;
 use midge_sublist::Key;
 
+use super::announce::announce_sources;
 use crate::broker::account::{Account, Rules, Sink, StreamImport};
 use crate::broker::context::Context;
 use crate::broker::endpoint::AccountName;
@@ -46,22 +46,24 @@ impl RulesUpdate {
         rules: Rules,
         old: Vec<Arc<StreamImport>>,
     ) -> (Self, Rules) {
-        let addresses = |imports: &[Arc<StreamImport>]| -> HashSet<_> {
-            imports.iter().map(Arc::as_ptr).collect()
-        };
-        let without = |imports: &[Arc<StreamImport>], others: HashSet<_>| -> Vec<_> {
-            imports.iter().filter(|it| !others.contains(&Arc::as_ptr(it))).cloned().collect()
-        };
-        let (added, removed) =
-            (without(&rules.streams, addresses(&old)), without(&old, addresses(&rules.streams)));
+        let (added, removed) = (
+            StreamImport::without(&rules.streams, &old),
+            StreamImport::without(&old, &rules.streams),
+        );
         let services = rules.services.sets().flat_map(|set| set.members);
         let mut exporters: Vec<_> = services.map(|service| service.exporter.clone()).collect();
         exporters.sort_unstable_by(|one, other| one.as_bytes().cmp(other.as_bytes()));
         exporters.dedup();
 
-        let tables = cx.edit(&account).tables;
+        let mut editor = cx.edit(&account);
         removed.iter().for_each(|import| import.is_removed.store(true, Relaxed));
-        let replaced = mem::replace(&mut tables.rules, rules);
+        let replaced = mem::replace(&mut editor.tables.rules, rules);
+        announce_sources(&mut editor, &replaced);
+        let tables = editor.tables;
+        if !added.is_empty() || !removed.is_empty() {
+            // Each link's session brings its own entries into line.
+            tables.leaves.links.iter().for_each(|link| link.outbox.notify());
+        }
         let subscribers = tables.by_subscriber.values().filter(|_| !added.is_empty());
         let subscriptions = subscribers.flat_map(|keys| keys.iter().map(|(_, key)| key)).collect();
         (Self { account, exporters, added, subscriptions, removed, leftovers: None }, replaced)

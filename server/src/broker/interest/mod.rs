@@ -5,6 +5,7 @@
 
 mod announce;
 mod imports;
+mod leaves;
 mod local;
 mod query;
 mod remote;
@@ -12,6 +13,8 @@ mod remote;
 pub(crate) use announce::SnapshotCursor;
 pub(super) use announce::{send_snapshot, set_link_permissions};
 pub(super) use imports::RulesUpdate;
+pub(super) use leaves::ImportsUpdate;
+pub(crate) use leaves::LeafAttachment;
 pub(crate) use local::SubSpec;
 pub(super) use local::{Departure, RightsUpdate, remove_spent, subscribe, unsubscribe};
 pub(super) use query::{has_exact_interest, has_interest, has_outside_interest, is_behind};

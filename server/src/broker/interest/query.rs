@@ -18,7 +18,9 @@ pub(crate) fn has_interest(
     subject: Subject<&[u8]>,
 ) -> bool {
     ask(cx, account, subject, |to, subject| {
-        to.tables.local.has_interest(subject) || to.tables.remote.has_interest(subject)
+        to.tables.local.has_interest(subject)
+            || to.tables.remote.has_interest(subject)
+            || to.tables.leaves.interest.has_interest(subject)
     })
 }
 
@@ -35,6 +37,9 @@ pub(crate) fn is_behind(
         };
         any_is_behind(&to.tables.local, to.state, subject, local)
             || any_is_behind(&to.tables.remote, to.state, subject, |it| {
+                Some(it.link.outbox.condition())
+            })
+            || any_is_behind(&to.tables.leaves.interest, to.state, subject, |it| {
                 Some(it.link.outbox.condition())
             })
     })
@@ -85,6 +90,7 @@ pub(crate) fn has_exact_interest(
     let (to, _) = cx.dispatcher();
     has_set(&to.tables.local, to.state, subject, queue)
         || has_set(&to.tables.remote, to.state, subject, queue)
+        || has_set(&to.tables.leaves.interest, to.state, subject, queue)
 }
 
 fn has_set<T>(
@@ -108,5 +114,7 @@ pub(crate) fn has_outside_interest(
     let (_, tables) = cx.current();
     let is_internal =
         |sink: &Sink| sink.subscription().is_some_and(|it| it.subscriber.client().is_none());
-    tables.remote.has_interest(subject) || !tables.local.matching(subject).all(is_internal)
+    tables.remote.has_interest(subject)
+        || tables.leaves.interest.has_interest(subject)
+        || !tables.local.matching(subject).all(is_internal)
 }

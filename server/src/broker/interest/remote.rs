@@ -5,6 +5,7 @@ use std::sync::Arc;
 use midge_proto::{Filter, Word};
 use midge_sublist::Key;
 
+use super::leaves;
 use crate::broker::account::{Account, RemoteInterest, Tables};
 use crate::broker::context::Context;
 use crate::broker::editor::Editor;
@@ -15,7 +16,8 @@ use crate::broker::endpoint::Link;
 pub(crate) struct RemoteSpec<'a> {
     pub filter: Filter<&'a [u8]>,
     pub queue: Option<Word<&'a [u8]>>,
-    /// The leaf cluster that the subscribers are in, unless they are the peer's own clients.
+    /// The leaf cluster that the subscribers are in, or `_` for a leaf that is in none. `None`
+    /// for the peer's own clients.
     pub origin: Option<Word<&'a [u8]>>,
 }
 
@@ -32,20 +34,24 @@ pub(crate) fn set_remote_interest(
         _ => Some(cx.find_or_create(account)),
     };
     let Some(account) = account else { return };
+    if spec.origin.is_some() {
+        return leaves::set_routed(cx, link, &account, spec, weight);
+    }
     let mut editor = cx.edit(&account);
     let hash = editor.tables.hash(spec);
     let is_same = |tables: &Tables, key| {
         let is_in_set =
             |set: midge_sublist::Set<'_, _>| set.filter == spec.filter && set.queue == spec.queue;
-        tables.remote.set_of(key).is_some_and(is_in_set) && origin_of(tables, key) == spec.origin
+        tables.remote.set_of(key).is_some_and(is_in_set)
     };
     match find(editor.tables, link, hash, is_same) {
         Some(key) if weight == 0 => remove(&mut editor, link, hash, key),
-        Some(key) => {
-            editor.tables.remote.get_mut(key).expect("it was just found").weight = weight;
-        }
+        Some(key) => editor.reweigh_remote(key, weight),
         None if weight == 0 => {}
-        None => add(&mut editor, link, hash, spec, weight),
+        None => {
+            let interest = RemoteInterest { link: link.clone(), weight, sid: None };
+            editor.add_remote(hash, spec.filter, spec.queue, interest);
+        }
     }
 }
 
@@ -60,9 +66,10 @@ pub(crate) fn add_remote_subscription(
     let account = cx.find_or_create(account);
     let mut editor = cx.edit(&account);
     let hash = editor.tables.hash_sid(sid);
-    if find(editor.tables, link, hash, |tables, key| origin_of(tables, key) == Some(sid)).is_none()
-    {
-        add(&mut editor, link, hash, RemoteSpec { filter, queue, origin: Some(sid) }, 1);
+    if find(editor.tables, link, hash, |tables, key| sid_of(tables, key) == Some(sid)).is_none() {
+        let interest =
+            RemoteInterest { link: link.clone(), weight: 1, sid: Some(sid.to_storage()) };
+        editor.add_remote(hash, filter, queue, interest);
     }
 }
 
@@ -75,13 +82,13 @@ pub(crate) fn remove_remote_subscription(
     let Some(account) = cx.find(account.as_bytes()) else { return };
     let mut editor = cx.edit(&account);
     let hash = editor.tables.hash_sid(sid);
-    if let Some(key) = find(editor.tables, link, hash, |it, key| origin_of(it, key) == Some(sid)) {
+    if let Some(key) = find(editor.tables, link, hash, |it, key| sid_of(it, key) == Some(sid)) {
         remove(&mut editor, link, hash, key);
     }
 }
 
-fn origin_of(tables: &Tables, key: Key) -> Option<Word<&[u8]>> {
-    tables.remote.get(key)?.origin.as_ref().map(Word::borrowed)
+fn sid_of(tables: &Tables, key: Key) -> Option<Word<&[u8]>> {
+    tables.remote.get(key)?.sid.as_ref().map(Word::borrowed)
 }
 
 fn find(
@@ -93,12 +100,6 @@ fn find(
     tables.by_link.get(&link.id)?.find(hash, |key| is_wanted(tables, key))
 }
 
-fn add(editor: &mut Editor<'_>, link: &Arc<Link>, hash: u32, spec: RemoteSpec<'_>, weight: u32) {
-    let origin = spec.origin.map(|origin| origin.to_storage());
-    let interest = RemoteInterest { link: link.clone(), weight, origin };
-    editor.add_remote(hash, spec.filter, spec.queue, interest);
-}
-
 fn remove(editor: &mut Editor<'_>, link: &Link, hash: u32, key: Key) {
     editor.tables.by_link.get_mut(&link.id).into_iter().for_each(|keys| keys.remove(hash, key));
     editor.remove_remote(key);
@@ -108,8 +109,9 @@ fn remove(editor: &mut Editor<'_>, link: &Link, hash: u32, key: Key) {
 pub(crate) struct LinkRemoval {
     link: u64,
     accounts: Vec<Arc<Account>>,
-    /// What is left to remove from the last of `accounts`, once it has been looked at.
-    keys: Option<Vec<Key>>,
+    /// What is left to remove from the last of `accounts`, once it has been looked at: the peer's
+    /// own interest, and that behind leaf links.
+    keys: Option<[Vec<Key>; 2]>,
 }
 
 impl LinkRemoval {
@@ -122,12 +124,17 @@ impl LinkRemoval {
             && let Some(account) = self.accounts.last()
         {
             let mut editor = cx.edit(account);
-            let keys = self.keys.get_or_insert_with(|| {
-                editor.tables.by_link.remove(&self.link).unwrap_or_default().into_keys().collect()
+            let [own, behind_leaves] = self.keys.get_or_insert_with(|| {
+                let Tables { by_link, leaves, .. } = &mut *editor.tables;
+                [by_link, &mut leaves.by_link]
+                    .map(|it| it.remove(&self.link).unwrap_or_default().into_keys().collect())
             });
-            match keys.pop() {
-                Some(key) => editor.remove_remote(key),
-                None => (self.keys, _) = (None, self.accounts.pop()),
+            if let Some(key) = own.pop() {
+                editor.remove_remote(key);
+            } else if let Some(key) = behind_leaves.pop() {
+                editor.remove_leaf(key);
+            } else {
+                (self.keys, _) = (None, self.accounts.pop());
             }
         }
         self.accounts.is_empty()

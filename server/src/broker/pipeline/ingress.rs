@@ -14,7 +14,7 @@ use crate::broker::context::Context;
 use crate::broker::dispatch::{
     self, ACK_PREFIX, Envelope, Offer, Scope, TraceEvent, TracedPeer, VISIT_COST, header, text,
 };
-use crate::broker::endpoint::{Framing, LinkIn, Relay, Rights};
+use crate::broker::endpoint::{Framing, LinkIn, Relay, Rights, Source, Zone};
 use crate::broker::interest;
 use crate::config::Mapped;
 
@@ -103,31 +103,41 @@ fn map_and_admit(
     by: &Attachment,
     message: &Message<'_>,
 ) -> Result<Outcome, Denied> {
-    let (shared, mut mapped) = (cx.shared, cx.scratch.buffers.pop().unwrap_or_default());
-    mapped.clear();
-    let (to, _) = cx.dispatcher();
-    let mappings = &to.tables.rules.mappings;
-    let matching = mappings.members_of(to.state.match_in(mappings, message.subject).plain());
-    let verdict =
-        matching.min_by_key(|(order, _)| order).map_or(Mapped::Unchanged, |(_, first)| {
-            let cluster = shared.cluster_name.load();
-            first.apply(message.subject, cluster.as_deref().map(String::as_str), &mut mapped)
-        });
-    if let (Some(trace), Mapped::Rewritten) = (&mut to.state.trace, verdict) {
-        trace.note(TraceEvent::Mapping { to: text(&mapped) });
-    }
-    let subject = match verdict {
-        Mapped::Unchanged => Some(message.subject),
-        Mapped::Rewritten => Subject::new(&mapped[..]).ok(),
-        Mapped::Dropped => None,
-    };
-    let result = match subject {
+    with_mapping(cx, message.subject, |cx, subject| match subject {
         Some(subject) => admit(cx, by, &Message { subject, ..*message }),
         None => {
             acknowledge(cx, by);
             Ok(Outcome::default())
         }
+    })
+}
+
+/// Calls `go_on` with what the account's mappings make of `subject`: `None` if they drop it.
+#[inline(always)]
+pub(super) fn with_mapping<'c, T>(
+    cx: &mut Context<'c>,
+    subject: Subject<&[u8]>,
+    go_on: impl FnOnce(&mut Context<'c>, Option<Subject<&[u8]>>) -> T,
+) -> T {
+    let (shared, mut mapped) = (cx.shared, cx.scratch.buffers.pop().unwrap_or_default());
+    mapped.clear();
+    let (to, _) = cx.dispatcher();
+    let mappings = &to.tables.rules.mappings;
+    let matching = mappings.members_of(to.state.match_in(mappings, subject).plain());
+    let verdict =
+        matching.min_by_key(|(order, _)| order).map_or(Mapped::Unchanged, |(_, first)| {
+            let cluster = shared.cluster_name.load();
+            first.apply(subject, cluster.as_deref().map(String::as_str), &mut mapped)
+        });
+    if let (Some(trace), Mapped::Rewritten) = (&mut to.state.trace, verdict) {
+        trace.note(TraceEvent::Mapping { to: text(&mapped) });
+    }
+    let subject = match verdict {
+        Mapped::Unchanged => Some(subject),
+        Mapped::Rewritten => Subject::new(&mapped[..]).ok(),
+        Mapped::Dropped => None,
     };
+    let result = go_on(cx, subject);
     cx.scratch.buffers.push(mapped);
     result
 }
@@ -229,13 +239,15 @@ pub(crate) fn receive(cx: &mut Context<'_>, incoming: &LinkIn<'_>, message: &Mes
     if !cx.enter_named(incoming.account.as_bytes()) {
         return;
     }
-    let is_unusual = message.reply.is_some_and(|reply| reply.as_bytes()[0] == b'$')
+    let is_unusual = incoming.origin.is_some()
+        || message.reply.is_some_and(|reply| reply.as_bytes()[0] == b'$')
         || message.headers.is_some_and(|block| concern_the_server(cx, block));
     if is_unusual {
         return receive_unusual(cx, incoming, message);
     }
     let envelope = Envelope {
         is_from_link: true,
+        source: &Source::ROUTE,
         is_imported: incoming.is_imported,
         ..Envelope::new(message)
     };
@@ -255,7 +267,10 @@ fn receive_unusual(cx: &mut Context<'_>, incoming: &LinkIn<'_>, message: &Messag
         || incoming.link.relay != Relay::Returning
             && shown_as.is_none()
             && fields.get(REQUEST_INFO).is_some();
-    let envelope = Envelope { shown_as, is_from_link: true, is_imported, ..Envelope::new(message) };
+    let zone = incoming.origin.map(|name| Zone::Cluster(name.into_bytes()));
+    let source = &Source { zone, ..Source::ROUTE };
+    let envelope =
+        Envelope { shown_as, is_from_link: true, source, is_imported, ..Envelope::new(message) };
     // A stored message may still carry the headers of the trace that followed it into its stream.
     let config = cx.current().1.rules.trace.as_ref();
     match shown_as.is_none().then(|| tracing::request_in(fields, config, true)) {
@@ -271,7 +286,7 @@ fn receive_unusual(cx: &mut Context<'_>, incoming: &LinkIn<'_>, message: &Messag
 }
 
 /// Splits `<ack subject>@<stored subject>`. Names may hold `@` too, but only before the eighth dot.
-fn split_ack(reply: Subject<&[u8]>) -> Option<[Subject<&[u8]>; 2]> {
+pub(super) fn split_ack(reply: Subject<&[u8]>) -> Option<[Subject<&[u8]>; 2]> {
     let reply = Some(reply.into_bytes()).filter(|reply| reply.starts_with(ACK_PREFIX))?;
     let last_name_end = memchr::memchr_iter(b'.', reply).nth(7)?;
     let (ack, stored) =
@@ -292,8 +307,8 @@ fn deliver_from_link(cx: &mut Context<'_>, incoming: &LinkIn<'_>, envelope: &Env
     if incoming.is_for_plain && to.tables.may_enter(subject) {
         dispatch::offer_to_plain(&mut to, lookup, envelope);
     }
-    if scope != Scope::Local {
-        dispatch::offer_to_listed_groups(&mut to, lookup, incoming, envelope);
+    if scope != Scope::Local || !to.tables.leaves.interest.is_empty() {
+        dispatch::offer_from_link(&mut to, lookup, incoming, envelope);
     }
     if to.state.is_response {
         route::return_response(cx, envelope, 0);

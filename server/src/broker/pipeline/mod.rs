@@ -3,12 +3,13 @@
 //! | Step | File |
 //! |---|---|
 //! | Trusted headers are cleaned, and a trace starts | `ingress`, `request_info`, `tracing` |
-//! | Mapping, permission and reserved subjects | `ingress`, `reserved` |
+//! | Mapping, permission and reserved subjects | `ingress`, `leaf`, `reserved` |
 //! | Matching and queue choice, in each account that the message reaches | `route` |
 //! | Service imports and their responses | `route` |
 //! | No responders; the trace's report | `ingress`, `tracing` |
 
 mod ingress;
+mod leaf;
 mod request_info;
 mod reserved;
 mod route;
@@ -16,4 +17,5 @@ mod tracing;
 
 pub(crate) use ingress::{Denied, Outcome};
 pub(super) use ingress::{deliver_as, publish, receive, receive_for_member};
+pub(super) use leaf::receive_from_leaf;
 pub(crate) use request_info::REQUEST_INFO;

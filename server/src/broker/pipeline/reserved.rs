@@ -25,6 +25,17 @@ pub(super) fn is_closed_to_node(subject: Subject<&[u8]>) -> bool {
     subject.as_bytes().strip_prefix(b"$JS.").is_some_and(|rest| !rest.starts_with(b"EVENT."))
 }
 
+/// Whether a response on this reply subject would be a request to JetStream.
+#[inline]
+pub(super) fn is_api_call(reply: Subject<&[u8]>) -> bool {
+    let mut tokens = reply.tokens();
+    tokens.next() == Some(b"$JS")
+        && match tokens.next() {
+            Some(b"ACK" | b"FC") => false,
+            second => second == Some(b"API") || tokens.next() == Some(b"API"),
+        }
+}
+
 #[inline(always)]
 fn is_gateway_reply(subject: Subject<&[u8]>) -> bool {
     matches!(

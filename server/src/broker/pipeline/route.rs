@@ -15,7 +15,7 @@ use super::reserved;
 use crate::broker::account::{Account, JETSTREAM_API, PathId, Service};
 use crate::broker::context::Context;
 use crate::broker::dispatch::{self, ACK_PREFIX, Envelope, Scope, TraceEvent, header, text};
-use crate::broker::endpoint::Subscriber;
+use crate::broker::endpoint::{Source, Subscriber};
 use crate::config::{ResponseType, Responses};
 
 /// The config has no import cycles, but a response may itself be a request to another service.
@@ -36,15 +36,24 @@ pub(super) fn route(cx: &mut Context<'_>, envelope: &Envelope<'_>, depth: u8) ->
     let subject = envelope.message.subject;
     lookup.update(to.tables, subject, Scope::Cluster, &mut to.state.staging);
     let mut is_taken = dispatch::offer_to_plain(&mut to, lookup, envelope);
-    if !lookup.groups.is_empty() {
+    if !to.tables.leaves.interest.is_empty() {
+        is_taken |= dispatch::offer_with_leaves(&mut to, lookup, envelope);
+    } else if !lookup.groups.is_empty() {
         is_taken |= dispatch::offer_to_groups(&mut to, lookup, envelope);
     } else if !lookup.links.is_empty() {
         is_taken |= dispatch::forward(&mut to, &lookup.links, &mut [], None, envelope);
     }
-    if to.state.is_response || to.tables.rules.has_own_services || subject.as_bytes()[0] == b'$' {
-        is_taken |= leave_account(cx, envelope, depth);
-    }
-    is_taken
+    is_taken | follow_imports(cx, envelope, depth)
+}
+
+/// Leads a message that has been delivered in the current account to the services that it calls,
+/// or back to the caller that it answers.
+#[inline(always)]
+pub(super) fn follow_imports(cx: &mut Context<'_>, envelope: &Envelope<'_>, depth: u8) -> bool {
+    let may_leave = cx.scratch.state.is_response
+        || cx.current().1.rules.has_own_services
+        || envelope.message.subject.as_bytes()[0] == b'$';
+    may_leave && leave_account(cx, envelope, depth)
 }
 
 #[inline(never)]
@@ -194,7 +203,8 @@ fn route_in(
     depth: u8,
 ) -> bool {
     cx.enter(account);
-    let envelope = Envelope { skipped_subscriber: 0, is_imported: true, ..*envelope };
+    let envelope =
+        Envelope { skipped_subscriber: 0, source: &Source::HERE, is_imported: true, ..*envelope };
     let Some(trace) = &cx.scratch.state.trace else { return route(cx, &envelope, depth + 1) };
 
     let destination = trace.destination.as_ref().map(Subject::as_bytes);

@@ -122,6 +122,7 @@ impl Dialect for Gnatsd {
                 }
                 out.frame(&RouteOp::Sub { subject, queue, sid });
             }
+            InterestEvent::Restated => {}
             InterestEvent::Removed => {
                 if queue.is_some() {
                     self.members.lock().depart(&sid.to_storage());
@@ -171,7 +172,15 @@ fn global() -> Word<&'static [u8]> {
 #[inline(always)]
 fn incoming<'a>(link: &'a Arc<Link>, groups: &'a [Word<&'a [u8]>]) -> LinkIn<'a> {
     let is_for_plain = groups.is_empty();
-    LinkIn { link, account: global(), is_for_plain, groups, retry: None, is_imported: false }
+    LinkIn {
+        link,
+        account: global(),
+        origin: None,
+        is_for_plain,
+        groups,
+        retry: None,
+        is_imported: false,
+    }
 }
 
 /// Reads `<cid>:<sid>`. The client chose the sid, so that may contain `:` itself.

@@ -5,9 +5,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use midge_proto::{Escaped, Message, Route, Side};
+use midge_proto::{Escaped, Message, Route, Side, Word};
 
 use crate::cluster::peer::{DialectKind, Peer};
+
+/// The largest number of queue members that a line can give, since it has nine digits at most.
+pub(super) const MAX_WEIGHT: usize = 999_999_999;
 
 pub(super) struct LineLimit {
     /// For the words that clients choose; the verb, blanks and numbers are allowed for already.
@@ -53,4 +56,9 @@ impl LineLimit {
 #[inline(always)]
 pub(super) fn address_len(message: &Message<'_>) -> usize {
     message.subject.as_bytes().len() + message.reply.map_or(0, |reply| reply.into_bytes().len())
+}
+
+#[inline(always)]
+pub(super) fn word_len(word: Option<Word<&[u8]>>) -> usize {
+    word.map_or(0, |word| word.into_bytes().len())
 }

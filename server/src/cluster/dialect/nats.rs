@@ -7,14 +7,14 @@
 use std::slice;
 use std::sync::Arc;
 
-use midge_proto::{Groups, Message, ParseError, RouteOp, Word};
+use midge_proto::{Groups, Message, ParseError, RouteOp, WithdrawnInterest, Word};
 use smallvec::SmallVec;
 
-use super::line_limit::{LineLimit, address_len};
+use super::line_limit::{LineLimit, MAX_WEIGHT, address_len, word_len};
 use super::marks::Marks;
 use crate::broker::{
-    Batch, Dialect, InterestChange, InterestEvent, Link, LinkIn, LinkOut, Relay, RemoteSpec,
-    queue_name,
+    Batch, Dialect, InterestChange, InterestEvent, Link, LinkIn, LinkOut, NamedOrigins, Relay,
+    RemoteSpec, queue_name,
 };
 use crate::cluster::peer::Peer;
 use crate::transport::Output;
@@ -27,13 +27,40 @@ pub struct Nats {
     reads_marks: bool,
     supports_tracing: bool,
     withdraws_by_origin: bool,
+    reads_origins: bool,
     limit: LineLimit,
 }
 
 impl Nats {
     pub(super) fn new(peer: &Peer, limit: LineLimit) -> Self {
         let Peer { takes_headers, reads_marks, supports_tracing, withdraws_by_origin, .. } = *peer;
-        Self { takes_headers, reads_marks, supports_tracing, withdraws_by_origin, limit }
+        let reads_origins = peer.named_origins != NamedOrigins::None;
+        Self {
+            takes_headers,
+            reads_marks,
+            supports_tracing,
+            withdraws_by_origin,
+            reads_origins,
+            limit,
+        }
+    }
+
+    /// `LMSG` for a message from a leaf cluster, and else `RMSG`.
+    #[inline(always)]
+    fn write(
+        &self,
+        outgoing: &LinkOut<'_>,
+        groups: Groups<'_>,
+        message: Message<'_>,
+        out: &mut Output<'_>,
+    ) {
+        let account = outgoing.account;
+        match outgoing.origin.filter(|_| self.reads_origins) {
+            None => out.message(RouteOp::Rmsg { account, groups, message }, message.size()),
+            Some(origin) => {
+                out.message(RouteOp::Lmsg { origin, account, groups, message }, message.size());
+            }
+        }
     }
 
     #[inline(always)]
@@ -46,9 +73,12 @@ impl Nats {
         match *op {
             RouteOp::Rmsg { account, groups, ref message }
             | RouteOp::Lmsg { account, groups, ref message, .. } => {
+                let origin =
+                    if let RouteOp::Lmsg { origin, .. } = *op { Some(origin) } else { None };
                 let plain = LinkIn {
                     link,
                     account,
+                    origin,
                     is_for_plain: true,
                     groups: &[],
                     retry: None,
@@ -144,9 +174,7 @@ impl Nats {
             });
             names.extend(fitting.map(|pick| pick.queue));
             let listed = names.len() - words.len();
-            let op =
-                RouteOp::Rmsg { account: outgoing.account, groups: Groups::new(&names), message };
-            out.message(op, message.size());
+            self.write(outgoing, Groups::new(&names), message, out);
 
             picks = &picks[listed..];
             if picks.is_empty() {
@@ -162,28 +190,41 @@ impl Nats {
 
 impl Dialect for Nats {
     fn announce(&self, change: &InterestChange<'_>, out: &mut Output<'_>) {
-        let InterestChange { event, account, filter, queue, members, .. } = *change;
+        let InterestChange { event, account, filter, queue, origin, members, .. } = *change;
         let is_news = match event {
             InterestEvent::Listed { is_first } => is_first,
+            InterestEvent::Restated => true,
             InterestEvent::Added => queue.is_some() || members == 1,
             InterestEvent::Removed => queue.is_some() || members == 0,
         };
         let subject = filter.as_subject();
-        let queue_len = queue.map_or(0, |queue| queue.into_bytes().len());
-        let len = account.as_bytes().len() + subject.as_bytes().len() + queue_len;
+        let len = account.as_bytes().len()
+            + subject.as_bytes().len()
+            + word_len(queue)
+            + word_len(origin);
         if is_news && self.limit.allows(subject.as_bytes(), len) {
-            out.frame(&match u32::try_from(members).unwrap_or(u32::MAX) {
-                0 => RouteOp::NoInterest { account, subject, queue },
-                weight => RouteOp::Interest { account, subject, queue: queue.zip(Some(weight)) },
+            let weighted = queue.zip(Some(members.min(MAX_WEIGHT) as u32));
+            out.frame(&match (origin, members) {
+                (None, 0) => RouteOp::NoInterest { account, subject, queue },
+                (None, _) => RouteOp::Interest { account, subject, queue: weighted },
+                (Some(_), 0) => {
+                    let origin = origin.filter(|_| self.withdraws_by_origin);
+                    RouteOp::NoLeafInterest(
+                        WithdrawnInterest { origin, account, subject, queue }.into(),
+                    )
+                }
+                (Some(origin), _) => {
+                    RouteOp::LeafInterest { origin, account, subject, queue: weighted }
+                }
             });
         }
     }
 
     fn forward(&self, outgoing: &LinkOut<'_>, out: &mut Output<'_>) {
-        let LinkOut { account, message, picks, retry, is_imported, .. } = *outgoing;
+        let LinkOut { account, message, origin, picks, retry, is_imported, .. } = *outgoing;
         let headers = message.headers.filter(|block| self.takes_headers && !block.is_empty());
         let message = Message { headers, ..*message };
-        let len = account.as_bytes().len() + address_len(&message);
+        let len = account.as_bytes().len() + word_len(origin) + address_len(&message);
         if !self.limit.allows(message.subject.as_bytes(), len) {
             return;
         }
@@ -196,7 +237,7 @@ impl Dialect for Nats {
             _ => None,
         };
         match groups {
-            Some(groups) => out.message(RouteOp::Rmsg { account, groups, message }, message.size()),
+            Some(groups) => self.write(outgoing, groups, message, out),
             None => self.forward_to_groups(outgoing, message, len, out),
         }
     }

@@ -73,8 +73,13 @@ impl OpenRoute {
         let Greeting { info, peer, dialect } = greeting.clone();
         let translator = Translator::new(dialect, &peer);
         let (id, outbox) = (context.link.id, context.link.outbox.clone());
-        let route =
-            Arc::new(broker::Link::new(id, peer.name.clone(), outbox, translator.outbound()));
+        let route = Arc::new(broker::Link::new(
+            id,
+            broker::LinkKind::Route(peer.named_origins),
+            peer.name.clone(),
+            outbox,
+            translator.outbound(),
+        ));
         context.mesh.broker.add_link(&route);
         let admission = Admission { peer: peer.clone(), dialect, route: route.clone() };
         context.link.admission.get_or_init(|| admission);
