@@ -43,6 +43,9 @@ pub(crate) fn complete(
     if config.subjects.is_empty() {
         config.subjects.push(config.name.clone());
     }
+    if config.republish.src.is_empty() && !is_default(&config.republish) {
+        adjuster.set(&mut config.republish.src, ">".into(), "republish source can not be empty")?;
+    }
     check_subjects(&config)?;
     subject_transform(&config)?;
     check_republish(&config)?;
@@ -225,7 +228,6 @@ pub(crate) fn subject_transform(config: &StreamConfig) -> Result<Option<Transfor
 /// The rewrite from stored subjects to those that they are republished on, if there is one.
 pub(crate) fn republish_transform(config: &StreamConfig) -> Result<Option<Transform>, ApiError> {
     let (src, dest) = (&config.republish.src, &config.republish.dest);
-    let src = if src.is_empty() { ">" } else { src };
     let transform = (!is_default(&config.republish)).then(|| Transform::new(src, dest));
     transform.transpose().map_err(|error| {
         ApiError::invalid_config(format_args!("stream configuration for republish: {error}"))

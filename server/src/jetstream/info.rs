@@ -58,7 +58,8 @@ pub(crate) struct StreamInfo {
     pub state: StreamState,
     #[serde(skip_serializing_if = "Option::is_none")]
     domain: Option<String>,
-    cluster: ClusterInfo,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterInfo>,
     ts: Timestamp,
 }
 
@@ -74,7 +75,7 @@ impl StreamInfo {
             created: summary.created,
             state: summary.state,
             domain: scope.domain.clone(),
-            cluster: ClusterInfo { leader: scope.server_name.clone() },
+            cluster: Some(ClusterInfo { leader: scope.server_name.clone() }),
             ts: Timestamp::now(),
         }
     }

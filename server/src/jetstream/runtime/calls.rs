@@ -70,6 +70,13 @@ fn stream_info(turn: &mut Turn<'_>) -> StreamInfo {
     StreamInfo::new(turn.status.summary(turn.replica), &turn.connection.scope)
 }
 
+/// The info that answers a create or an update, which on a single node has no `cluster`.
+fn config_info(turn: &mut Turn<'_>) -> StreamInfo {
+    let mut info = stream_info(turn);
+    info.cluster = None;
+    info
+}
+
 /// Publishes the advisory of a stream's creation, update or deletion.
 pub(super) fn announce(turn: &mut Turn<'_>, event: &str, action: &str) {
     let name = &turn.replica.machine.config.clone().name;
@@ -84,14 +91,14 @@ pub(super) fn announce(turn: &mut Turn<'_>, event: &str, action: &str) {
 /// Answers the request that made the stream.
 pub(super) fn created(turn: &mut Turn<'_>, request: Request) {
     announce(turn, "CREATED", "create");
-    let info = stream_info(turn);
+    let info = config_info(turn);
     turn.responder().respond(request, Ok(Created { info, did_create: true }));
 }
 
 /// A create request succeeds for a stream that exists, if it asks for the same config.
 pub(super) fn create_again(turn: &mut Turn<'_>, request: Request, config: &StreamConfig) {
     let result = if *config == *turn.replica.machine.config {
-        Ok(Created { info: stream_info(turn), did_create: true })
+        Ok(Created { info: config_info(turn), did_create: true })
     } else {
         Err(ApiError::fixed(
             400,
@@ -118,7 +125,7 @@ pub(super) fn updated(turn: &mut Turn<'_>, request: Request, outcome: Outcome) {
         Ok(_) => announce(turn, "UPDATED", "modify"),
         Err(_) => turn.status.account.catalog.lock().revert(&turn.replica.machine.config),
     }
-    let result = outcome.map(|_| stream_info(turn));
+    let result = outcome.map(|_| config_info(turn));
     turn.responder().respond(request, result);
 }
 

@@ -102,9 +102,9 @@ impl Session {
         let port = &mut turn.connection.port;
         port.poll_receivers(turn.waker);
         let requests = self.requests.is_none().then(|| port.requests.take(turn.waker)).flatten();
-        // Proposed first, so that the disk works on this batch while the last one is applied.
+        // Committed first, so that the disk works on this batch while the last one is applied.
         let mut took_mail = self.intake.poll(turn);
-        if turn.replica.can_settle() {
+        if took_mail {
             turn.commit();
         }
         if let Some(requests) = requests {

@@ -2,6 +2,9 @@
 //!
 //! A replica has no thread and no clock, so a test can drive it on a simulated disk.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::VecDeque;
 
 use midge_store::{Error, MessageLog, Recovered, Store};
