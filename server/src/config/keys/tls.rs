@@ -32,7 +32,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// The PEM file of the authorities that peers' certificates must chain to. Any other certificate in it admits only itself.
     "ca_file".default("the system's") => draft.tls.ca = match value.string()? {
         Some(_) => trusted_certificates(value)?,
-        None => Vec::new(),
+        None => return Err(value.span.error("`ca_file` is empty; remove it to trust the system's authorities")),
     };
     /// Clients must show a certificate. With `optional` they may, and it must be valid. Routes always must.
     "verify".default("false") => (draft.tls.verify, draft.tls.verify_optional) = verify(value)?;
@@ -49,7 +49,10 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
         }
     };
     /// The SHA-256 hashes, in hex, of the only public keys (SubjectPublicKeyInfo) that peers may have. Clients then have to show a certificate.
-    "pinned_certs" => draft.tls.pinned_certs = value.each(pin)?;
+    "pinned_certs" => draft.tls.pinned_certs = match value.each(pin)? {
+        pins if pins.is_empty() => return Err(value.span.error("`pinned_certs` is empty, which would admit any key")),
+        pins => pins,
+    };
     /// How long the handshake may take.
     "timeout".default("2s") => value.duration_into(&mut draft.tls.timeout)?;
     /// Clients shake hands before `INFO`. With a duration or `auto` (50ms), one that stays silent

@@ -22,6 +22,8 @@ fn a_protection_that_would_have_no_effect_is_refused() {
         (&format!("cluster {{ {DENY_ALL}, authorization {{ {DENY_ALL} }} }}"), "would replace"),
         ("cluster { port: 1, routes: [localhost:2, TLS://localhost:3] }", "encrypts nothing"),
         ("cluster { listen: tls://localhost:1 }", "encrypts nothing"),
+        ("tls { verify: true, ca_file: '' }", "`ca_file` is empty"),
+        ("tls { pinned_certs: [] }", "would admit any key"),
     ]);
     options("authorization { users: [] }, accounts { A { users: [{ user: a }] } }");
 }
