@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use midge_proto::{Encode, Filter, Message, Subject, Word};
+use midge_proto::{Encode, Filter, Message, Parser, Side, Subject, Word};
 
 use super::account::Attachment;
 use super::context::Context;
@@ -54,6 +54,18 @@ impl Batch<'_> {
         message: &Message<'_>,
     ) -> Result<Outcome, Denied> {
         pipeline::publish(&mut self.0, by, message)
+    }
+
+    /// Prepares for the messages that `input` starts with. Call it again once no more than the
+    /// returned number of bytes is left.
+    #[inline]
+    pub(crate) fn look_ahead<S: Side>(
+        &mut self,
+        by: &Attachment,
+        parser: &Parser<S>,
+        input: &[u8],
+    ) -> usize {
+        pipeline::look_ahead(&mut self.0, by, parser, input)
     }
 
     /// Routes a message by `to`, and shows it under its own subject: how a consumer delivers.

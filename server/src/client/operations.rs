@@ -98,10 +98,14 @@ impl Operations<'_> {
         mut input: &'a [u8],
         published: &mut Traffic,
     ) -> &'a [u8] {
+        let mut unprepared = usize::MAX;
         while let Some((ClientOp::Pub(message), len)) = self.session.parser.parse_message(input)
             && self.may_send(&message)
             && !batch.is_full()
         {
+            if input.len() <= unprepared {
+                unprepared = batch.look_ahead(self.attachment, &self.session.parser, input);
+            }
             self.publish(batch, &message, published);
             input = &input[len..];
         }

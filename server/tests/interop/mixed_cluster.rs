@@ -1,6 +1,9 @@
 //! midge as a full member of clusters of nats-server.
 
+use std::time::{Duration, Instant};
+
 use crate::certificates::Authority;
+use crate::fixture::eventually;
 use crate::harness::Kind::{Midge, Nats, OldNats};
 use crate::harness::{Cluster, Node, await_path};
 
@@ -31,6 +34,39 @@ fn all_three_makes_form_one_cluster_over_mutual_tls() {
     for kinds in [[Midge, Nats, OldNats, Midge], [Nats, Midge, OldNats, Nats]] {
         check_traffic(&Cluster::with_route_options(&kinds, "", &authority.block("timeout: 20")));
     }
+}
+
+#[test]
+fn a_node_without_jetstream_serves_the_streams_of_its_nats_server_peers() {
+    let stores = tempfile::tempdir().unwrap();
+    let jetstream =
+        |index| format!("jetstream {{ store_dir: {:?} }}", stores.path().join(format!("{index}")));
+    let cluster = Cluster::of_differing_nodes(
+        &[(Midge, String::new()), (Nats, jetstream(1)), (Nats, jetstream(2))],
+        "",
+    );
+    let mut client = cluster.nodes[0].connect(r#""no_responders":true"#);
+    client.exchange("SUB inbox 1\r\n");
+    // A nats-server that has no leader yet gives no answer, so a request is repeated.
+    let mut ask = |subject: &str, body: &str, wanted: &str| {
+        let request = format!("PUB {subject} inbox {}\r\n{body}\r\n", body.len());
+        let mut asked_at = None::<Instant>;
+        eventually(&format!("{wanted} from {subject}"), || {
+            if asked_at.is_none_or(|at| at.elapsed() > Duration::from_secs(1)) {
+                client.send(&request);
+                asked_at = Some(Instant::now());
+            }
+            let mut answers = client.flush().into_iter().inspect(|answer| println!("{answer}"));
+            answers.find(|answer| answer.contains(wanted))
+        })
+    };
+    ask("$JS.API.STREAM.CREATE.S", r#"{"name":"S","subjects":["s.>"]}"#, "created");
+    ask("s.new", "17", r#""seq":"#);
+    let consumer = r#"{"stream_name":"S","config":{"durable_name":"C","ack_policy":"explicit"}}"#;
+    ask("$JS.API.CONSUMER.DURABLE.CREATE.S.C", consumer, "ack_floor");
+    let delivery = ask("$JS.API.CONSUMER.MSG.NEXT.S.C", "1", "MSG s.new 1 $JS.ACK.S.C.");
+    ask(delivery.split(' ').nth(3).unwrap(), "+ACK", " 1 0|");
+    ask("$JS.API.CONSUMER.INFO.S.C", "", r#""ack_floor":{"consumer_seq":1"#);
 }
 
 fn check_traffic(cluster: &Cluster) {

@@ -8,7 +8,7 @@ use midge_proto::Word;
 use smallvec::SmallVec;
 
 use super::rules::StreamImport;
-use crate::broker::endpoint::Subscriber;
+use crate::broker::endpoint::{Framing, Subscriber};
 
 pub(crate) type Sid = Word<SmallVec<[u8; 16]>>;
 
@@ -31,6 +31,8 @@ pub(crate) struct Shadow {
 /// The fields are atomic because a shadow is used under another account's lock.
 pub(crate) struct Subscription {
     pub subscriber: Arc<Subscriber>,
+    /// A copy of the subscriber's. Its unused values also hold the tag of [`Sink`], saving a word.
+    pub framing: Framing,
     pub sid: Sid,
     pub delivered: AtomicU64,
     /// The message after which it ends, or 0.
@@ -45,7 +47,7 @@ impl Subscription {
     pub(crate) fn new(subscriber: Arc<Subscriber>, sid: Word<&[u8]>, is_guarded: bool) -> Self {
         let (delivered, max, has_ended) = Default::default();
         let (sid, is_guarded) = (sid.to_storage(), is_guarded.into());
-        Self { subscriber, sid, delivered, max, is_guarded, has_ended }
+        Self { framing: subscriber.framing, subscriber, sid, delivered, max, is_guarded, has_ended }
     }
 
     /// Whether a delivery needs more than framing: a permission check, or a check of the limit.
@@ -79,5 +81,15 @@ impl Sink {
             other => other,
         };
         if let Self::Shared(subscription) = self { Some(subscription.clone()) } else { None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sink_is_no_larger_than_its_subscription() {
+        assert_eq!(size_of::<Sink>(), size_of::<Subscription>());
     }
 }

@@ -38,7 +38,7 @@ impl Default for PendingCounts {
 
 impl PendingCounts {
     #[inline(always)]
-    pub(super) fn count(&mut self, subscription: &Subscription, sink: SinkRef, _: &Sublist<Sink>) {
+    pub(super) fn count(&mut self, subscription: &Subscription, sink: SinkRef) {
         // Fibonacci hashing spreads addresses that are evenly spaced.
         let address = (&raw const *subscription).addr() as u64;
         let index = address.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - SLOT_BITS);

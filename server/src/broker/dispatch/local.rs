@@ -55,7 +55,7 @@ pub(super) fn offer(
     let Some(subscription) = ordinary else {
         return offer_with_checks(to, sink, to.tables.local.set(at.set), envelope, worst);
     };
-    to.state.counts.count(subscription, at, &to.tables.local);
+    to.state.counts.count(subscription, at);
     write(to, subscription, envelope);
     Offer::Taken
 }
@@ -183,7 +183,7 @@ fn check_and_write(
 #[inline(always)]
 fn write(to: &mut Dispatcher<'_>, subscription: &Subscription, envelope: &Envelope<'_>) {
     let (subscriber, message) = (&*subscription.subscriber, envelope.message);
-    if subscriber.framing == Framing::Records {
+    if subscription.framing == Framing::Records {
         return write_record(to, subscription, envelope);
     }
     let headers =

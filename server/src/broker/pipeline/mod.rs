@@ -10,6 +10,7 @@
 
 mod ingress;
 mod leaf;
+mod lookahead;
 mod request_info;
 mod reserved;
 mod route;
@@ -18,4 +19,5 @@ mod tracing;
 pub(crate) use ingress::{Denied, Outcome};
 pub(super) use ingress::{deliver_as, publish, receive, receive_for_member};
 pub(super) use leaf::receive_from_leaf;
+pub(super) use lookahead::look_ahead;
 pub(crate) use request_info::REQUEST_INFO;

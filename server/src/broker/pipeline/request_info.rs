@@ -1,20 +1,22 @@
 //! The header that tells a service who is calling. Services trust it, so only a server sets it.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use midge_proto::HeadersBuf;
 use serde::Serialize;
 
 use crate::broker::endpoint::Client;
+use crate::broker::shared::Shared;
 
 pub(crate) const REQUEST_INFO: &str = "Nats-Request-Info";
 
 pub(super) struct Caller<'a> {
     pub account: &'a str,
     pub client: Option<&'a Client>,
-    /// The node's name, if the client's details may be shared with the service.
-    pub shared_by: Option<&'a str>,
+    /// The node, if the client's details may be shared with the service.
+    pub shared_by: Option<&'a Shared>,
 }
 
 #[derive(Serialize)]
@@ -39,6 +41,9 @@ struct Details<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     ver: Option<&'a str>,
     server: &'a str,
+    /// A nats-server places a new stream in its caller's cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<Arc<String>>,
     kind: &'a str,
     client_type: &'a str,
 }
@@ -48,7 +53,7 @@ impl Caller<'_> {
     pub(super) fn describe(&self, headers: &mut HeadersBuf, scratch: &mut Vec<u8>) {
         let profile = self.client.map(|client| (client, client.profile.lock()));
         let details =
-            profile.as_ref().zip(self.shared_by).map(|((client, profile), server)| Details {
+            profile.as_ref().zip(self.shared_by).map(|((client, profile), node)| Details {
                 start: client.start,
                 host: client.address.ip(),
                 id: client.id,
@@ -56,7 +61,8 @@ impl Caller<'_> {
                 name: profile.name.as_deref(),
                 lang: profile.lang.as_deref(),
                 ver: profile.version.as_deref(),
-                server,
+                server: &node.identity.name,
+                cluster: node.cluster_name.load_full(),
                 kind: "Client",
                 client_type: client.kind(),
             });

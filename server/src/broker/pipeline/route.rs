@@ -110,7 +110,7 @@ fn call_service(
     let mut headers = HeadersBuf::default();
     headers.copy_without(message.header_fields(), &[REQUEST_INFO]);
     // Along a chain of imports, what one account shares is not the next one's to pass on.
-    let shared_by = (import.share && depth == 0).then_some(&*cx.shared.identity.name);
+    let shared_by = (import.share && depth == 0).then_some(cx.shared);
     Caller { account: caller.name(), client, shared_by }.describe(&mut headers, &mut subjects);
 
     subjects.clear();
