@@ -45,6 +45,7 @@ struct Saved {
     messages: MessageLog,
     applied: u64,
     pin: Position,
+    vote: Option<Vec<u8>>,
     state: Vec<u8>,
 }
 
@@ -76,6 +77,7 @@ pub(crate) fn open(disk: impl Disk, options: &Options) -> Result<Opened> {
             messages: MessageLog::on_disk(id, storage.clone()),
             applied: 0,
             pin: Position::default(),
+            vote: None,
             state: Vec::new(),
         });
         if index.is_deleted {
@@ -86,7 +88,7 @@ pub(crate) fn open(disk: impl Disk, options: &Options) -> Result<Opened> {
         let is_exposed =
             |gap| gap > saved.pin && (gap > index.last_record || !index.vote.is_empty());
         let is_exposed = scan.last_gap.is_some_and(is_exposed);
-        let damaged = index.resume_from(saved.applied, saved.pin)
+        let damaged = index.resume_from(saved.applied, saved.vote.as_deref())
             || is_exposed
             || scan.damaged.get(&id).is_some_and(|&index| index > saved.applied);
         found.push((id, saved, damaged));
@@ -127,7 +129,10 @@ fn load_checkpoints(
         let changes = log.changes.iter().rev().map(|record| catalog.body(record));
         let messages = MessageLog::load(id, storage.clone(), summary, changes)?;
         let applied = record.header.index;
-        saved.insert(id, Saved { messages, applied, pin, state: state.to_vec() });
+        saved.insert(
+            id,
+            Saved { messages, applied, pin, vote: Some(vote.to_vec()), state: state.to_vec() },
+        );
         indexes.insert(id, LogIndex { vote: vote.to_vec(), ..LogIndex::default() });
     }
     Ok((saved, indexes))

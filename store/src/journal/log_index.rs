@@ -126,13 +126,17 @@ impl LogIndex {
     }
 
     /// Fits what a start has read to the log's checkpoint, which covers the entries up to `applied`
-    /// and the records before `pin`. Says whether entries after the checkpoint are missing.
-    pub fn resume_from(&mut self, applied: u64, pin: Position) -> bool {
+    /// and has `saved_vote` if it exists. Says whether entries after the checkpoint are missing.
+    pub fn resume_from(&mut self, applied: u64, saved_vote: Option<&[u8]>) -> bool {
         let covered = self.entries.len() - self.entries_after(applied).len();
         let leading_up = self.entries.range(..covered).rev().zip((0..=applied).rev());
         let kept = leading_up.take_while(|(entry, index)| entry.index == *index).count();
         self.entries.drain(..covered - kept);
-        self.pin = self.pin_after(pin);
+        // The position in the checkpoint would not do here: a crash may have cut the journal short
+        // of it, and later records then took the earlier places.
+        if saved_vote == Some(&self.vote) {
+            self.pin = self.entries_after(applied).map(|entry| entry.at).min();
+        }
         let expected = self.last_index().map_or(0, |last| last.saturating_sub(applied));
         (self.entries_after(applied).len() as u64) < expected
     }

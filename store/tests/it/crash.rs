@@ -153,7 +153,7 @@ fn live(disk: &SimDisk, histories: &mut BTreeMap<LogId, History>, rng: &mut Rng)
             0..200 => store.flush(),
             200..260 => store.write_behind(),
             turn @ 260..272 => {
-                disk.set_capacity((turn < 262).then(|| usage(disk, "") + rng.u64(..2000)));
+                disk.set_capacity((turn < 265).then(|| usage(disk, "") + rng.u64(..2000)));
                 Ok(())
             }
             turn if streams.is_empty() || turn < 280 && histories.len() < 4 => {

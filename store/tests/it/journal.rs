@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use midge_store::{Error, Options, SimDisk, Store};
+use midge_store::{Disk, Error, Options, SimDisk, Store};
 
 use crate::support::{checkpoint, open, publish, restart, small, usage};
 
@@ -108,4 +108,28 @@ fn the_id_of_a_deleted_log_is_not_used_again() {
     store.close().unwrap();
     let (store, logs) = restart(&disk);
     assert!(logs.is_empty() && store.create_log().0.id() > log.id());
+}
+
+#[test]
+fn entries_that_take_the_place_of_lost_ones_are_kept() {
+    let (disk, sync_interval) = (SimDisk::new(0), Some(Duration::from_secs(120)));
+    let (store, _) = Store::open_on(disk.clone(), Options { sync_interval, ..small() }).unwrap();
+    let (mut lagging, mut none) = store.create_log();
+    // This checkpoint outlives the unsynced journal that it refers to.
+    store.create_log().0.append(0, &[0; 4000]).unwrap();
+    store.create_log().0.append(0, &[0; 3000]).unwrap();
+    store.create_log().0.append(0, &[0; 3000]).unwrap();
+    checkpoint(&store, &mut lagging, &mut none);
+    disk.kill();
+    let first = disk.open("journal-00000002", false).unwrap();
+    first.write_at(&[0; 48], 0).unwrap();
+
+    let (store, mut logs) = open(&disk);
+    logs[0].log.append(0, b"kept").unwrap();
+    let (mut busy, mut messages) = store.create_log();
+    publish(&store, &mut busy, &mut messages, 40);
+    checkpoint(&store, &mut busy, &mut messages);
+    for _ in 0..2 {
+        assert_eq!(restart(&disk).1[0].log.read(1).unwrap().data, b"kept");
+    }
 }
