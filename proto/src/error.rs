@@ -70,6 +70,15 @@ pub enum ProtocolError {
     /// No CONNECT came in time.
     #[error("Authentication Timeout")]
     AuthenticationTimeout,
+    /// The user's JWT or its time of day has run out.
+    #[error("User Authentication Expired")]
+    UserExpired,
+    /// The account's JWT has run out, or the account has been deleted.
+    #[error("Account Authentication Expired")]
+    AccountExpired,
+    /// The account has revoked the user's JWT.
+    #[error("User Authentication Revoked")]
+    UserRevoked,
     /// A client dialled the route port.
     #[error("attempted to connect to route port")]
     ClientOnRoutePort,
@@ -128,6 +137,9 @@ impl ProtocolError {
             | Self::SlowConsumer
             | Self::AuthorizationViolation
             | Self::AuthenticationTimeout
+            | Self::UserExpired
+            | Self::AccountExpired
+            | Self::UserRevoked
             | Self::ClientOnRoutePort
             | Self::ClusterNameMismatch { .. } => true,
             Self::InvalidSubject

@@ -6,10 +6,13 @@ mod client;
 mod cluster;
 pub mod config;
 mod jetstream;
+mod jwt;
 #[doc(hidden)]
 pub mod logging;
+mod login;
 mod monitor;
 mod node;
+mod resolver;
 mod snapshot;
 mod system;
 mod transport;

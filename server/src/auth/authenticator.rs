@@ -3,16 +3,18 @@
 //! A refusal carries no reason, so that all failures look alike to the peer.
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use midge_proto::{Connect, Secret};
 
+use super::claimed::guard_callout;
 use super::credentials::{Credentials, Evidence};
 use super::distinguished_name::DistinguishedName;
 use super::permissions::Permissions;
 use super::secret::{Password, Receipt, is_signed, refuse};
-use crate::config::{self, GLOBAL_ACCOUNT, Options, Proof};
+use crate::config::{self, AuthCallout, GLOBAL_ACCOUNT, Options, Proof};
 use crate::transport::{CertificateNames, Offload};
 
 /// The port that a client came through.
@@ -22,7 +24,25 @@ pub(crate) enum Entrance {
     WebSocket,
 }
 
-/// Who a connection is. All of it comes from the configuration, and none from the peer.
+impl Entrance {
+    /// Its name in `allowed_connection_types`.
+    pub fn connection_type(self) -> &'static str {
+        match self {
+            Self::Standard => "STANDARD",
+            Self::WebSocket => "WEBSOCKET",
+        }
+    }
+
+    pub fn is_websocket(self) -> bool {
+        self == Self::WebSocket
+    }
+
+    pub fn is_leaf(self) -> bool {
+        !matches!(self, Self::Standard | Self::WebSocket)
+    }
+}
+
+/// Who a connection is. All of it comes from the configuration or a trusted JWT.
 #[derive(Clone)]
 pub(crate) struct Identity {
     pub account: Arc<str>,
@@ -34,6 +54,15 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
+    pub fn new(account: &str, user: &str, permissions: Option<Arc<Permissions>>) -> Self {
+        Self {
+            account: account.into(),
+            user: Some(user.into()),
+            permissions,
+            receipt: Receipt::default(),
+        }
+    }
+
     fn unrestricted(user: Option<&str>) -> Self {
         Self {
             account: GLOBAL_ACCOUNT.into(),
@@ -50,6 +79,10 @@ pub(crate) struct Authenticator {
     /// Who a client without credentials becomes.
     anonymous: Option<Identity>,
     is_required: bool,
+    /// Whether JWTs or a callout service have the last word, which `login` then gets.
+    is_delegated: bool,
+    digest: u64,
+    entrance: Entrance,
     timeout: Duration,
 }
 
@@ -95,8 +128,11 @@ impl Authenticator {
                 &[config::User::new(user, password.clone())],
                 listener,
                 false,
+                node.callout.as_ref(),
             )),
-            (None, None) if node.users.is_empty() => Method::Open(Identity::unrestricted(None)),
+            (None, None) if node.users.is_empty() && !node.is_delegated() => {
+                Method::Open(Identity::unrestricted(None))
+            }
             (None, None) => {
                 // Where certificates identify users, a name alone is no proof on another listener.
                 let needs_password = !maps_certificates && options.maps_certificates();
@@ -107,6 +143,7 @@ impl Authenticator {
                     node.users.iter().filter(can_prove),
                     listener,
                     maps_certificates,
+                    node.callout.as_ref(),
                 ))
             }
         };
@@ -121,7 +158,10 @@ impl Authenticator {
             node.allow_anonymous && own.is_none() && no_auth_user.is_none() && !maps_certificates;
         Self {
             method,
-            is_required: default_user.is_none(),
+            is_required: default_user.is_none() || node.is_delegated(),
+            is_delegated: node.is_delegated(),
+            digest: node.callout.as_ref().map_or(0, |_| digest(options)),
+            entrance: listener,
             anonymous: default_user
                 .or_else(|| allows_anonymous.then(|| Identity::unrestricted(None))),
             timeout: websocket.and_then(|websocket| websocket.auth_timeout).unwrap_or(node.timeout),
@@ -135,12 +175,27 @@ impl Authenticator {
 
     /// Whether INFO must carry a nonce for NKeys to sign.
     pub fn needs_nonce(&self) -> bool {
-        matches!(&self.method, Method::Users(users) if !users.by_nkey.is_empty())
+        self.is_delegated
+            || matches!(&self.method, Method::Users(users) if !users.by_nkey.is_empty())
     }
 
     /// How long a client has for its CONNECT; `None` if it need not send one.
     pub fn timeout(&self) -> Option<Duration> {
-        self.anonymous.is_none().then_some(self.timeout)
+        (self.anonymous.is_none() || self.is_delegated).then_some(self.timeout)
+    }
+
+    /// How long a login may wait for a lookup or a callout service.
+    pub fn time_allowed(&self) -> Duration {
+        self.timeout
+    }
+
+    pub fn entrance(&self) -> Entrance {
+        self.entrance
+    }
+
+    /// With a callout, it changes when a reload does what may change the service's decisions.
+    pub fn digest(&self) -> u64 {
+        self.digest
     }
 
     /// Judges a login. It suspends only for bcrypt or a signature.
@@ -209,6 +264,7 @@ impl Users {
         configured: impl IntoIterator<Item = &'a config::User>,
         listener: Entrance,
         maps_certificates: bool,
+        callout: Option<&AuthCallout>,
     ) -> Self {
         let may_connect = |user: &&config::User| match listener {
             Entrance::Standard => user.connection_types.standard,
@@ -225,11 +281,15 @@ impl Users {
         };
         for user in configured.into_iter().filter(may_connect) {
             let name = user.name.clone();
-            let identity = Identity {
-                account: user.account.as_str().into(),
-                permissions: user.permissions.as_ref().map(&mut compile),
-                ..Identity::unrestricted(Some(&name))
+            let permissions = match callout.filter(|callout| callout.account == user.account) {
+                Some(callout) => {
+                    let guarded =
+                        guard_callout(user.permissions.clone(), callout.users.contains(&name));
+                    Some(Arc::new(Permissions::new(&guarded)))
+                }
+                None => user.permissions.as_ref().map(&mut compile),
             };
+            let identity = Identity::new(&user.account, &name, permissions);
             match &user.proof {
                 Proof::NKey => drop(users.by_nkey.insert(name, identity)),
                 Proof::Password(password) => {
@@ -290,6 +350,18 @@ impl Users {
             self.by_name.get(fits.min_by_key(|&(fit, _)| fit)?.1)
         })
     }
+}
+
+/// Covers the node's tags and its listed logins.
+fn digest(options: &Options) -> u64 {
+    let (node, mut hasher) = (&options.authorization, DefaultHasher::new());
+    let single = node.user.as_ref().map(|it| (&it.user, it.password.expose()));
+    (&options.tags, single, node.token.as_ref().map(Secret::expose)).hash(&mut hasher);
+    for config::User { name, proof, account, permissions, .. } in &node.users {
+        let password = if let Proof::Password(password) = proof { password.expose() } else { "" };
+        (name, password, account, permissions).hash(&mut hasher);
+    }
+    hasher.finish()
 }
 
 /// Whether a dialling peer's CONNECT has the cluster's credentials, if there are any.

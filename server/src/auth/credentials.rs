@@ -13,7 +13,7 @@ pub(crate) struct Credentials(Option<Box<Evidence>>);
 
 /// The presented values. An empty text means absent, since clients send either form.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Evidence {
+pub(crate) struct Evidence {
     pub nonce: String,
     pub certificate: Option<Arc<CertificateNames>>,
     pub user: String,
@@ -21,6 +21,7 @@ pub(super) struct Evidence {
     pub token: Secret,
     pub nkey: String,
     pub signature: Secret,
+    pub jwt: Secret,
 }
 
 impl Evidence {
@@ -41,6 +42,7 @@ impl Credentials {
             user: cookies.user.unwrap_or_default(),
             password: cookies.password.unwrap_or_default(),
             token: cookies.token.unwrap_or_default(),
+            jwt: cookies.jwt.unwrap_or_default(),
             ..Evidence::default()
         })
     }
@@ -58,6 +60,7 @@ impl Credentials {
         update(&mut evidence.token, &connect.auth_token);
         update(&mut evidence.nkey, &connect.nkey);
         update(&mut evidence.signature, &connect.sig);
+        update(&mut evidence.jwt, &connect.jwt);
         *self = Self::keep(evidence);
     }
 
@@ -70,7 +73,7 @@ impl Credentials {
         nkey.or(Some(&evidence.user)).map(String::as_str).filter(|name| !name.is_empty())
     }
 
-    pub(super) fn evidence(&self) -> &Evidence {
+    pub fn evidence(&self) -> &Evidence {
         static NOTHING: LazyLock<Evidence> = LazyLock::new(Evidence::default);
         self.0.as_deref().unwrap_or(&NOTHING)
     }

@@ -3,7 +3,9 @@
 //! This folder gives verdicts. Acting on them, with an `-ERR` or a close, is up to the sessions.
 
 mod authenticator;
+mod claimed;
 mod credentials;
+mod details;
 mod distinguished_name;
 mod grants;
 #[allow(dead_code, reason = "for leaf sessions")]
@@ -11,9 +13,12 @@ mod link_rights;
 mod permissions;
 mod rules;
 mod secret;
+mod template;
 
 pub(crate) use authenticator::{Authenticator, Entrance, Identity, is_route_authorized};
+pub(crate) use claimed::{CALLOUT_SUBJECT, guard_callout, permissions_of};
 pub(crate) use credentials::Credentials;
+pub(crate) use details::LoginDetails;
 pub(crate) use grants::ResponseGrants;
 #[allow(unused_imports, reason = "for leaf sessions")]
 pub(crate) use link_rights::{
@@ -21,3 +26,4 @@ pub(crate) use link_rights::{
 };
 pub(crate) use permissions::{Permissions, Publish};
 pub(crate) use secret::{is_hashed, new_nonce};
+pub(crate) use template::Variables;

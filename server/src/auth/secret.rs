@@ -5,11 +5,11 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::digest::{Digest, SHA256, digest};
-use data_encoding::{BASE64, BASE64URL_NOPAD};
+use data_encoding::BASE64URL_NOPAD;
 use midge_proto::Secret;
-use nkeys::KeyPair;
 use subtle::ConstantTimeEq;
 
+use crate::jwt;
 use crate::transport::Offload;
 
 const VALID_COSTS: RangeInclusive<u32> = 4..=31;
@@ -147,14 +147,9 @@ pub(crate) fn new_nonce() -> String {
 
 /// Whether `signature`, in either base64 alphabet, is `nkey`'s signature of `nonce`.
 pub(super) async fn is_signed(nkey: &str, nonce: &str, signature: &str, offload: &Offload) -> bool {
-    let text = signature.as_bytes();
-    let Ok(signature) = BASE64URL_NOPAD.decode(text).or_else(|_| BASE64.decode(text)) else {
-        return false;
-    };
-    let (nkey, nonce) = (nkey.to_owned(), nonce.to_owned());
-    let check =
-        async move { KeyPair::from_public_key(&nkey)?.verify(nonce.as_bytes(), &signature) };
-    matches!(offload.handshake(check).await, Ok(Ok(())))
+    let (nkey, nonce, signature) = (nkey.to_owned(), nonce.to_owned(), Secret::from(signature));
+    let check = async move { jwt::is_signed_by(&nkey, &nonce, signature.expose()) };
+    offload.handshake(check).await.unwrap_or(false)
 }
 
 #[cfg(test)]

@@ -55,6 +55,11 @@ impl Broker {
         Inspector(&self.shared.accounts)
     }
 
+    /// The node, and the name of its cluster.
+    pub(crate) fn identity(&self) -> (&ServerIdentity, Option<Arc<String>>) {
+        (&self.shared.identity, self.shared.cluster_name.load_full())
+    }
+
     pub(crate) fn set_cluster_name(&self, name: Option<String>) {
         self.shared.cluster_name.store(name.map(Arc::new));
     }

@@ -48,6 +48,11 @@ impl<'a> SubscriptionView<'a> {
 pub(crate) struct Inspector<'a>(pub(super) &'a Directory);
 
 impl Inspector<'_> {
+    /// The accounts in memory, configured or not.
+    pub(crate) fn accounts(self) -> usize {
+        self.0.len()
+    }
+
     /// Clients' subscriptions, the node's own, and peers' interest, in all accounts.
     pub(crate) fn subscriptions(self) -> usize {
         self.0.subscriptions()

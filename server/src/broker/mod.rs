@@ -8,6 +8,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `local_client` | [`LocalClient`]: requests and replies for code inside the node |
 //! | `handle` | [`Broker`]: the node's entry point |
 //! | `batch`, `inspect` | [`Batch`]: the operations of one read; views for monitoring |
 //! | `pipeline` | The steps of a publish: mapping, permission, imports, no-responders |
@@ -31,6 +32,7 @@ mod handle;
 mod inspect;
 mod interest;
 mod leaf_announcer;
+mod local_client;
 mod locks;
 mod pipeline;
 mod shared;
@@ -50,5 +52,6 @@ pub(crate) use endpoint::{
 pub(crate) use handle::Broker;
 pub(crate) use inspect::{Inspector, SubscriptionView};
 pub(crate) use interest::{LeafAttachment, RemoteSpec, SnapshotCursor, SubSpec};
+pub(crate) use local_client::{Delivery, LocalClient};
 pub(crate) use pipeline::{Denied, Outcome, REQUEST_INFO};
 pub(crate) use shared::{IMPORTED_REPLY, ServerIdentity};

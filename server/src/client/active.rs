@@ -7,8 +7,9 @@ use midge_proto::Connect;
 
 use super::operations::{Operations, Pause, Progress};
 use super::session::Session;
-use crate::auth::{Identity, ResponseGrants};
+use crate::auth::ResponseGrants;
 use crate::broker::{Account, Attachment, Endpoint, Principal, Rights};
+use crate::login::Login;
 use crate::transport::{CloseReason, Connection, Event, Pace};
 
 /// The client libraries, by CONNECT's `lang`, that may be sent `-ERR 'Slow Consumer'`. nats.go and
@@ -16,19 +17,19 @@ use crate::transport::{CloseReason, Connection, Event, Pace};
 const RECONNECT_AFTER_ANY_ERROR: &[&str] = &["rust"];
 
 pub(super) struct Active {
-    pub session: Session,
-    pub attachment: Attachment,
-    identity: Identity,
+    session: Session,
+    attachment: Attachment,
+    login: Login,
     progress: Progress,
 }
 
 impl Active {
-    pub(super) fn new(mut session: Session, identity: Identity, account: &Arc<Account>) -> Self {
-        let attachment = attach(&mut session, &identity, account);
+    pub(super) fn new(mut session: Session, login: Login, account: &Arc<Account>) -> Self {
+        let attachment = attach(&mut session, &login, account);
         let lang = session.client.profile.lock().lang.clone();
         let is_told = lang.is_none_or(|lang| RECONNECT_AFTER_ANY_ERROR.contains(&&*lang));
         session.client.outbox.set_slow_consumer_notice(is_told);
-        Self { session, attachment, identity, progress: Progress::default() }
+        Self { session, attachment, login, progress: Progress::default() }
     }
 
     pub(super) async fn run(&mut self, connection: &mut Connection) -> CloseReason {
@@ -49,6 +50,12 @@ impl Active {
                 return reason;
             }
         }
+    }
+
+    /// Stops deliveries before the login is dropped, which an update of its account may wait for.
+    pub(super) fn end(self, reason: CloseReason) -> (Session, Attachment) {
+        self.session.client.outbox.close(reason);
+        (self.session, self.attachment)
     }
 
     fn operations(&mut self) -> Operations<'_> {
@@ -79,16 +86,16 @@ impl Active {
         connect: &Connect,
         connection: &mut Connection,
     ) -> Result<(), CloseReason> {
-        let identity =
-            self.session.connect(connect, Some(&self.identity.account), connection).await?;
-        if identity.account == self.identity.account {
-            self.adopt(identity).await;
+        let login =
+            self.session.connect(connect, Some(&self.login.identity.account), connection).await?;
+        if login.identity.account == self.login.identity.account {
+            self.adopt(login).await;
             return Ok(());
         }
         let broker = self.session.context.broker.clone();
-        let account = broker.account(&identity.account).ok_or(CloseReason::AccountChanged)?;
-        let new = attach(&mut self.session, &identity, &account);
-        self.identity = identity;
+        let account = broker.account(&login.identity.account).ok_or(CloseReason::AccountChanged)?;
+        let new = attach(&mut self.session, &login, &account);
+        self.login = login;
         broker.detach_in_turns(std::mem::replace(&mut self.attachment, new)).await;
         Ok(())
     }
@@ -96,7 +103,8 @@ impl Active {
     /// Applies a reload or a change in the cluster, and tells the client what concerns it.
     async fn catch_up(&mut self, connection: &mut Connection) -> Result<(), CloseReason> {
         let told = self.session.info();
-        if let Some(_old_settings) = self.session.refresh() {
+        let old_settings = self.session.refresh();
+        if old_settings.is_some() || self.login.is_stale() {
             self.reauthenticate(connection).await?;
         }
         let info = self.session.info();
@@ -106,28 +114,23 @@ impl Active {
         Ok(())
     }
 
-    /// Judges the client by settings that have just changed.
+    /// Judges the client by settings or JWTs that have just changed.
     async fn reauthenticate(&mut self, connection: &mut Connection) -> Result<(), CloseReason> {
-        let Session { context, credentials, client, .. } = &self.session;
-        let authenticator = &self.session.port().authenticator;
-        let verdict = authenticator.reauthenticate(credentials, &self.identity, &context.offload);
-        let Some(identity) = connection.during(verdict).await? else {
-            return Err(self.session.fail(&midge_proto::ProtocolError::AuthorizationViolation));
-        };
-        let account = context.broker.account(&identity.account);
+        let login = self.session.review(&self.login, connection).await?;
+        let account = self.session.context.broker.account(&login.identity.account);
         if !account.is_some_and(|account| Arc::ptr_eq(&account, self.attachment.account())) {
             return Err(CloseReason::AccountChanged);
         }
-        client.profile.lock().user.clone_from(&identity.user);
-        self.adopt(identity).await;
+        self.adopt(login).await;
         Ok(())
     }
 
     /// Takes on a new identity in the same account.
-    async fn adopt(&mut self, identity: Identity) {
+    async fn adopt(&mut self, login: Login) {
         let earlier = self.attachment.principal().rights.as_deref();
-        let principal = principal_of(&mut self.session, &identity, earlier);
-        self.identity = identity;
+        let principal = principal_of(&mut self.session, &login, earlier);
+        // An update of the account counts as applied to this client once the old login is dropped.
+        let _old_login = std::mem::replace(&mut self.login, login);
         self.attachment.set_options(self.session.preferences.publishing);
         let Session { context, client, .. } = &self.session;
         for revoked in context.broker.set_principal(&mut self.attachment, principal).await {
@@ -136,20 +139,20 @@ impl Active {
     }
 }
 
-fn attach(session: &mut Session, identity: &Identity, account: &Arc<Account>) -> Attachment {
-    let principal = principal_of(session, identity, None);
+fn attach(session: &mut Session, login: &Login, account: &Arc<Account>) -> Attachment {
+    let principal = principal_of(session, login, None);
     let endpoint = Endpoint::Client(session.client.clone());
     let mut attachment = session.context.broker.attach(account, endpoint, principal);
     attachment.set_options(session.preferences.publishing);
     attachment
 }
 
-/// What `identity` may do in the broker. Its limit on payloads goes to the session's parser.
-fn principal_of(session: &mut Session, identity: &Identity, earlier: Option<&Rights>) -> Principal {
-    let (limits, options) = (session.settings.limits(&identity.account), &session.settings.options);
+/// What `login` may do in the broker. Its limit on payloads goes to the session's parser.
+fn principal_of(session: &mut Session, login: &Login, earlier: Option<&Rights>) -> Principal {
+    let (limits, options) = (session.settings.limits(login), &session.settings.options);
     let max_subscription_tokens = options.max_subscription_tokens;
     session.limit_payload(limits.max_payload.unwrap_or(options.max_payload));
-    let rights = identity.permissions.clone().map(|permissions| {
+    let rights = login.identity.permissions.clone().map(|permissions| {
         // Requests that are being worked on can still be answered after a reload.
         let kept = earlier.filter(|it| it.permissions.responses() == permissions.responses());
         let fresh = || permissions.responses().map(|limits| Arc::new(ResponseGrants::new(limits)));

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use midge_proto::Info;
+use nkeys::KeyPair;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -14,6 +15,7 @@ use super::registry::Registry;
 use super::settings::Settings;
 use crate::broker::{Broker, Client};
 use crate::logging::Throttle;
+use crate::login::Logins;
 use crate::transport::{CloseReason, Offload};
 
 /// The nats-server release whose core protocol midge speaks. INFO gives it as `version`.
@@ -68,6 +70,7 @@ pub(crate) struct ClientContext {
     pub node: NodeIdentity,
     pub broker: Arc<Broker>,
     pub registry: Registry,
+    pub logins: Logins,
     /// Sessions read nothing until this is cancelled: a starting node first learns its peers' interest.
     pub opened: CancellationToken,
     pub(super) offload: Offload,
@@ -85,11 +88,13 @@ impl ClientContext {
         broker: Arc<Broker>,
         settings: Settings,
         offload: Offload,
+        server_key: KeyPair,
     ) -> Self {
         let (registry, opened, presence, closing, sessions, strangers) = Default::default();
         let settings = ArcSwap::from_pointee(settings);
         Self {
             node,
+            logins: Logins::new(server_key, broker.clone(), offload.clone()),
             broker,
             registry,
             opened,

@@ -8,7 +8,7 @@ use tracing::debug;
 
 use super::protocol_log;
 use super::session::Session;
-use crate::auth::Identity;
+use crate::login::Login;
 use crate::transport::{CloseReason, Connection, Consumed, Event, Pace};
 
 pub(super) struct Handshaking<'a> {
@@ -29,10 +29,7 @@ impl<'a> Handshaking<'a> {
     }
 
     /// Reads the client's first operation, and returns who the client is.
-    pub(super) async fn run(
-        mut self,
-        connection: &mut Connection,
-    ) -> Result<Identity, CloseReason> {
+    pub(super) async fn run(mut self, connection: &mut Connection) -> Result<Login, CloseReason> {
         loop {
             let login_deadline =
                 self.session.port().authenticator.timeout().map(|it| self.opened_at + it);
@@ -53,7 +50,7 @@ impl<'a> Handshaking<'a> {
                     return self.session.connect(&connect, None, connection).await;
                 }
                 Event::Read(Ok(Some(Opening::Anonymous))) => {
-                    return self.session.authenticate(None, connection).await;
+                    return self.session.authenticate(None, None, connection).await;
                 }
                 Event::Read(Ok(None)) => {}
                 Event::Read(Err(error)) => return Err(self.session.fail(&error)),

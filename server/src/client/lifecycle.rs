@@ -50,9 +50,9 @@ pub(crate) fn run<F: Future<Output = Option<Established>>>(
     async move {
         let Some(mut open) = opening.await else { return };
         let ended = AssertUnwindSafe(open.0.run(&mut open.1)).catch_unwind().await;
-        let (Active { session, attachment, .. }, connection) = *open;
-        Box::pin(close(session, Some(attachment), connection, ended.unwrap_or(CloseReason::Panic)))
-            .await;
+        let ((active, connection), reason) = (*open, ended.unwrap_or(CloseReason::Panic));
+        let (session, attachment) = active.end(reason);
+        Box::pin(close(session, Some(attachment), connection, reason)).await;
         drop(running);
     }
 }
@@ -107,16 +107,16 @@ async fn open<F: Future<Output = Option<Established>>>(
 
     let login =
         AssertUnwindSafe(Handshaking::new(&mut session).run(&mut connection)).catch_unwind().await;
-    let login = login.unwrap_or(Err(CloseReason::Panic)).and_then(|identity| {
-        let account = session.context.broker.account(&identity.account);
-        Ok((identity, account.ok_or(CloseReason::AccountChanged)?))
+    let login = login.unwrap_or(Err(CloseReason::Panic)).and_then(|login| {
+        let account = session.context.broker.account(&login.identity.account);
+        Ok((login, account.ok_or(CloseReason::AccountChanged)?))
     });
     match login {
-        Ok((identity, account)) => {
+        Ok((login, account)) => {
             if let Some(limit) = established.pre_auth_limit {
                 limit.lift();
             }
-            Some(Box::new((Active::new(session, identity, &account), connection)))
+            Some(Box::new((Active::new(session, login, &account), connection)))
         }
         Err(reason) => {
             close(session, None, connection, reason).await;
@@ -149,11 +149,12 @@ fn unlist(context: &ClientContext, client: &Arc<Client>, ending: Ending, subscri
     let Ending { reason, discarded } = ending;
     let closed = Closed { stop: jiff::Timestamp::now(), reason, subscriptions };
     context.registry.remove(client, closed, context.settings.load().options.max_closed_clients);
-    let is_stranger = {
+    let (is_stranger, cause) = {
         let profile = client.profile.lock();
-        profile.account.is_none() && profile.user.is_none()
+        let cause = profile.refusal.as_ref().map(|refusal| format!(": {refusal}"));
+        (profile.account.is_none() && profile.user.is_none(), cause.unwrap_or_default())
     };
-    let line = format_args!("{client} - Client connection closed: {reason}");
+    let line = format_args!("{client} - Client connection closed: {reason}{cause}");
     match reason {
         _ if reason.is_slow_consumer() => {
             warn!("{client} - Slow Consumer Detected: {reason}, {discarded} bytes pending");
@@ -166,7 +167,7 @@ fn unlist(context: &ClientContext, client: &Arc<Client>, ending: Ending, subscri
         // Port scanners and health checks that speak another protocol would flood the log.
         _ if is_stranger => {
             let source = client.profile.lock().transport.as_ref().and_then(|it| it.forwarded_for);
-            let key = format!("{} {reason}", source.unwrap_or(client.address.ip()));
+            let key = format!("{} {reason}{cause}", source.unwrap_or(client.address.ip()));
             context.strangers.warn_by_key(Instant::now(), &key, line);
         }
         _ => warn!("{line}"),

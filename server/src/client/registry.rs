@@ -85,7 +85,7 @@ struct State {
     /// By id, with the account once there is one.
     open: BTreeMap<u64, (Arc<Client>, Option<Arc<str>>)>,
     closed: VecDeque<Arc<Client>>,
-    /// Without traffic, which the accounts count.
+    /// With the traffic of forgotten accounts only. The others count their own.
     node: Totals,
     accounts: HashMap<Arc<str>, Account>,
     remote_connections: HashMap<String, usize>,
@@ -152,7 +152,20 @@ impl Registry {
 
     /// Sets how many clients of `account` the other nodes have, which count towards its limit.
     pub(crate) fn set_remote_connections(&self, account: &str, count: usize) {
-        self.state.lock().remote_connections.insert(account.into(), count);
+        let counts = &mut self.state.lock().remote_connections;
+        if count == 0 {
+            counts.remove(account)
+        } else {
+            counts.insert(account.into(), count)
+        };
+    }
+
+    /// Drops the counts of an account that has no clients. Its traffic stays in the node's totals.
+    pub(crate) fn forget_account(&self, name: &str) {
+        let state = &mut *self.state.lock();
+        if state.accounts.get(name).is_some_and(|account| account.counts.connections == 0) {
+            state.accounts.remove(name).inspect(|it| it.add_traffic_to(&mut state.node));
+        }
     }
 
     /// Starts the stream of events, which has one reader.

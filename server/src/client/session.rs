@@ -10,8 +10,9 @@ use super::context::{ClientContext, Presence};
 use super::liveness::{Liveness, Verdict};
 use super::preferences::Preferences;
 use super::settings::{Port, Settings};
-use crate::auth::{Credentials, Identity};
+use crate::auth::Credentials;
 use crate::broker::Client;
+use crate::login::{Applicant, Login, Refusal};
 use crate::transport::{CloseReason, Connection};
 
 pub(super) struct Session {
@@ -42,13 +43,13 @@ impl Session {
         connect: &Connect,
         account: Option<&str>,
         connection: &mut Connection,
-    ) -> Result<Identity, CloseReason> {
+    ) -> Result<Login, CloseReason> {
         self.credentials.present(connect);
         self.note_description(connect);
         if connect.new_account || connect.account.as_ref().is_some_and(|name| !name.is_empty()) {
             return Err(self.fail(&ProtocolError::AuthorizationViolation));
         }
-        let identity = self.authenticate(account, connection).await?;
+        let login = self.authenticate(Some(connect), account, connection).await?;
 
         let preferences = self.preferences.updated(connect, self.settings.options.headers);
         self.preferences = preferences.map_err(|error| self.fail(&error))?;
@@ -56,7 +57,7 @@ impl Session {
         if self.preferences.publishing.verbose {
             self.client.outbox.send(&Control::Ok);
         }
-        Ok(identity)
+        Ok(login)
     }
 
     fn note_description(&self, connect: &Connect) {
@@ -73,27 +74,73 @@ impl Session {
     /// Judges what the client has presented, which may be nothing, and counts it in its account.
     pub(super) async fn authenticate(
         &self,
+        connect: Option<&Connect>,
         account: Option<&str>,
         connection: &mut Connection,
-    ) -> Result<Identity, CloseReason> {
-        let verdict =
-            self.port().authenticator.authenticate(&self.credentials, &self.context.offload);
-        let verdict = connection.during_login(verdict).await.map_err(|reason| match reason {
+    ) -> Result<Login, CloseReason> {
+        let applicant = self.applicant(connect);
+        let verdict = connection.during_login(self.context.logins.admit(&applicant)).await;
+        let verdict = verdict.map_err(|reason| match reason {
             CloseReason::AuthenticationTimeout => self.fail(&ProtocolError::AuthenticationTimeout),
             other => other,
         })?;
-        let Some(identity) = verdict else {
+        let login = verdict.map_err(|refusal| {
             self.client.profile.lock().user = self.credentials.user_name().map(Arc::from);
-            return Err(self.fail(&ProtocolError::AuthorizationViolation));
-        };
-        self.client.profile.lock().user.clone_from(&identity.user);
-        let limit = self.settings.limits(&identity.account).max_connections;
-        if account != Some(&*identity.account)
-            && !self.context.registry.join(&self.client, &identity.account, limit)
-        {
+            self.refuse(&refusal, &ProtocolError::AuthorizationViolation)
+        })?;
+        self.note_login(&login);
+        let (joined, limit) =
+            (&login.identity.account, self.settings.limits(&login).max_connections);
+        if account != Some(&**joined) && !self.context.registry.join(&self.client, joined, limit) {
             return Err(self.fail(&ProtocolError::TooManyAccountConnections));
         }
-        Ok(identity)
+        self.check_subscriptions(&login).map(|()| login)
+    }
+
+    /// Judges the client again, after a reload or a change in its JWTs.
+    pub(super) async fn review(
+        &self,
+        earlier: &Login,
+        connection: &mut Connection,
+    ) -> Result<Login, CloseReason> {
+        let applicant = self.applicant(None);
+        let verdict = connection.during(self.context.logins.review(&applicant, earlier)).await?;
+        let login = verdict.map_err(|refusal| self.refuse(&refusal, &refusal.notice()))?;
+        self.note_login(&login);
+        self.check_subscriptions(&login).map(|()| login)
+    }
+
+    fn applicant<'a>(&'a self, connect: Option<&'a Connect>) -> Applicant<'a> {
+        Applicant {
+            options: &self.settings.options,
+            authenticator: &self.port().authenticator,
+            credentials: &self.credentials,
+            connect,
+            id: self.client.id,
+            address: self.client.address,
+            tls: self.client.profile.lock().transport.as_ref().and_then(|it| it.tls.clone()),
+            outbox: &self.client.outbox,
+        }
+    }
+
+    fn note_login(&self, login: &Login) {
+        let mut profile = self.client.profile.lock();
+        (profile.user, profile.login) = (login.identity.user.clone(), login.details().cloned());
+    }
+
+    /// Keeps the reason for the log and the event, and tells the client `notice`.
+    fn refuse(&self, refusal: &Refusal, notice: &ProtocolError) -> CloseReason {
+        self.client.profile.lock().refusal = Some(Arc::new(refusal.to_string()));
+        self.fail(notice)
+    }
+
+    /// A JWT that allows no subscriptions, or fewer than the client has, ends the connection.
+    fn check_subscriptions(&self, login: &Login) -> Result<(), CloseReason> {
+        let needed = self.client.subscriptions.load(Relaxed).max(1);
+        match login.limits().max_subscriptions {
+            Some(limit) if limit < needed => Err(self.fail(&ProtocolError::TooManySubscriptions)),
+            _ => Ok(()),
+        }
     }
 
     /// Pings the client, or gives up on it, once [`Liveness::next_check`] has come.

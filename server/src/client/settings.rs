@@ -8,6 +8,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::auth::{Authenticator, Entrance};
 use crate::config::{AccountLimits, Address, Options};
+use crate::login::Login;
 use crate::transport::{Endpoint, OutputLimits, TlsError};
 
 pub(crate) struct Settings {
@@ -71,14 +72,13 @@ impl Settings {
         }
     }
 
-    /// The stricter of the node's and the account's limits.
-    pub(super) fn limits(&self, account: &str) -> AccountLimits {
-        let own = self.account_limits.get(account).copied().unwrap_or_default();
-        let stricter = |one: Option<usize>, other| one.into_iter().chain(other).min();
-        AccountLimits {
-            max_connections: own.max_connections,
-            max_subscriptions: stricter(own.max_subscriptions, self.options.max_subscriptions),
-            max_payload: stricter(own.max_payload, Some(self.options.max_payload)),
-        }
+    /// The strictest of the node's limits, the account's and those that JWTs set.
+    pub(super) fn limits(&self, login: &Login) -> AccountLimits {
+        let own = self.account_limits.get(&*login.identity.account).copied().unwrap_or_default();
+        own.stricter(login.limits()).stricter(AccountLimits {
+            max_subscriptions: self.options.max_subscriptions,
+            max_payload: Some(self.options.max_payload),
+            ..AccountLimits::default()
+        })
     }
 }

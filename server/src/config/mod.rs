@@ -13,11 +13,13 @@ mod source;
 mod syntax;
 mod transform;
 mod validate;
+mod validate_tokens;
 
 pub use error::ConfigError;
 use error::Result;
 #[doc(hidden)]
 pub use flags::Command;
+pub(crate) use keys::AccountHashes;
 #[doc(hidden)]
 pub use mapping::Mapped;
 pub use mapping::{Destination, Mapping};

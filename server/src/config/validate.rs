@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use axum::http::{HeaderName, HeaderValue};
 
 use super::options::MAX_WORKERS;
+use super::validate_tokens;
 use super::{
     Account, Address, ConfigError, DEFAULT_SYSTEM_ACCOUNT, GLOBAL_ACCOUNT, Identity, Options,
     Result, Tls,
@@ -23,6 +24,7 @@ impl Options {
         self.validate_limits()?;
         self.validate_listeners()?;
         self.validate_http()?;
+        validate_tokens::validate(self)?;
         self.validate_accounts()?;
         self.validate_jetstream()?;
         self.validate_users()
@@ -146,7 +148,9 @@ impl Options {
         }
         if let Some(name) = self.system_account.as_deref() {
             // In the global account, every ordinary user would see the events.
-            let exists = name == DEFAULT_SYSTEM_ACCOUNT || declared.contains(name);
+            let exists = name == DEFAULT_SYSTEM_ACCOUNT
+                || declared.contains(name)
+                || self.authorization.operator.is_some();
             require(
                 exists,
                 "system_account",

@@ -14,7 +14,7 @@ use super::handle::StreamHandle;
 use super::overlap::OverlapIndex;
 use super::quota::Quotas;
 use super::stream_config::{Storage, StreamConfig};
-use crate::config::AccountJetStream;
+use crate::config::{AccountJetStream, Tiers};
 
 pub(crate) struct Catalog {
     streams: BTreeMap<Arc<str>, Entry>,
@@ -56,6 +56,10 @@ impl Catalog {
     /// Checks a new stream against the others and the limits, and makes its reservation.
     /// [`Self::insert`] must follow.
     pub fn admit(&mut self, config: &StreamConfig) -> Result<(), ApiError> {
+        if self.limits.tiers == Tiers::OnlyReplicated {
+            let no_tier = "no JetStream default or applicable tiered limit present";
+            return Err(ApiError::fixed(400, 10120, no_tier));
+        }
         if self.limits.max_streams.is_some_and(|limit| self.len() as u64 >= limit) {
             return Err(ApiError::fixed(400, 10027, "maximum number of streams reached"));
         }

@@ -61,7 +61,7 @@ pub(crate) struct JetStream {
     pub(super) folder: PathBuf,
     /// Why stored streams are missing. Their files are left as they are.
     pub(super) faults: Vec<String>,
-    /// The API of each configured account. Locked for the whole of a reload or a stop.
+    /// The API of each configured account. Locked for the whole of a change or a stop.
     apis: Mutex<BTreeMap<String, ApiHandle>>,
     /// The limits on memory and files that hold unless the options set others.
     default_limits: (u64, u64),
@@ -96,7 +96,8 @@ impl JetStream {
         info!("JetStream keeps {count} streams in {}", service.folder.display());
         for (name, account) in service.accounts.lock().iter().filter(|(_, it)| !it.is_enabled()) {
             let count = account.catalog.lock().len();
-            if count > 0 {
+            // An operator's accounts have yet to be loaded.
+            if count > 0 && options.authorization.operator.is_none() {
                 warn!(
                     "{count} streams of the account {name:?} are kept but not served: it has no JetStream"
                 );
@@ -123,45 +124,76 @@ impl JetStream {
 
     /// Follows `options`, whose accounts the broker must have already.
     pub fn configure(&self, options: &Options) {
-        let mut apis = self.apis.lock();
-        let jetstream = options.jetstream.as_ref().filter(|_| !self.node.is_stopping.load(Relaxed));
-        let Some(jetstream) = jetstream else { return };
+        self.configure_node(options);
+        let configured = options.all_accounts();
+        let names: HashSet<_> = configured.iter().map(|account| &account.name).collect();
+        let served: Vec<_> = self.apis.lock().keys().cloned().collect();
+        served.iter().filter(|it| !names.contains(it)).for_each(|name| self.remove_account(name));
+        configured.iter().for_each(|config| self.upsert_account(config, options));
+    }
+
+    /// Follows the part of `options` that is about no account.
+    pub fn configure_node(&self, options: &Options) {
+        let Some(jetstream) = &options.jetstream else { return };
         self.options.store(Arc::new(jetstream.clone()));
         let quotas = &self.node.quotas;
         quotas.memory.set_limit(jetstream.max_memory.or(Some(self.default_limits.0)));
         quotas.file.set_limit(jetstream.max_storage.or(Some(self.default_limits.1)));
-        let configured = options.all_accounts();
-        let names: HashSet<_> = configured.iter().map(|account| &account.name).collect();
-        for (name, _) in apis.extract_if(.., |name, _| !names.contains(name)) {
-            self.account(&name).set_link(None);
-        }
-        for config in &configured {
-            let account = self.account(&config.name);
-            self.set_limits(&account, config, jetstream, options);
-            let Some(in_broker) = self.node.clients.broker.account(&config.name) else { continue };
-            let settings = api_settings(config, jetstream);
-            let is_system = options.system_account.as_ref() == Some(&config.name);
-            match apis.get(&config.name).filter(|api| Arc::ptr_eq(&api.link.account, &in_broker)) {
-                Some(api) => api.configure(settings),
-                None => {
-                    let link = Arc::new(Link::new(
-                        &self.node.clients.broker,
-                        in_broker,
-                        self.node.flusher.clone(),
-                    ));
-                    let all = is_system.then(|| self.accounts.clone());
-                    apis.insert(
-                        config.name.clone(),
-                        ApiHandle::start(&account, link, settings, all),
-                    );
-                }
-            }
-            let link = &apis[&config.name].link;
-            account.set_link(config.jetstream.map(|_| link.clone()));
-            if is_system {
-                self.node.system.store(Some(link.clone()));
+    }
+
+    /// Serves an account that the broker has, or changes its limits.
+    pub fn upsert_account(&self, config: &Account, options: &Options) {
+        let mut apis = self.apis.lock();
+        let jetstream = options.jetstream.as_ref().filter(|_| !self.node.is_stopping.load(Relaxed));
+        let Some(jetstream) = jetstream else { return };
+        let account = self.account(&config.name);
+        self.set_limits(&account, config, jetstream, options);
+        let Some(in_broker) = self.node.clients.broker.account(&config.name) else { return };
+        let settings = api_settings(config, jetstream);
+        let is_system = options.system_account.as_ref() == Some(&config.name);
+        match apis.get(&config.name).filter(|api| Arc::ptr_eq(&api.link.account, &in_broker)) {
+            Some(api) => api.configure(settings),
+            None => {
+                let link = Arc::new(Link::new(
+                    &self.node.clients.broker,
+                    in_broker,
+                    self.node.flusher.clone(),
+                ));
+                let all = is_system.then(|| self.accounts.clone());
+                apis.insert(config.name.clone(), ApiHandle::start(&account, link, settings, all));
             }
         }
+        let link = &apis[&config.name].link;
+        account.set_link(config.jetstream.map(|_| link.clone()));
+        if is_system {
+            self.node.system.store(Some(link.clone()));
+        }
+    }
+
+    /// Stops serving an account. Its streams are kept for when it comes back.
+    pub fn remove_account(&self, name: &str) {
+        let mut apis = self.apis.lock();
+        apis.remove(name);
+        self.account(name).set_link(None);
+    }
+
+    /// Frees the accounts that are not served and have no streams.
+    pub fn tidy(&self) {
+        // An API holds its account for as long as it is at work.
+        let is_unused =
+            |it: &Arc<StreamAccount>| Arc::strong_count(it) == 1 && it.catalog.lock().len() == 0;
+        self.accounts.lock().retain(|_, account| !is_unused(account));
+    }
+
+    pub fn has_streams(&self, name: &str) -> bool {
+        let account = self.accounts.lock().get(name).cloned();
+        account.is_some_and(|account| account.catalog.lock().len() > 0)
+    }
+
+    pub fn accounts_with_streams(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.accounts.lock().keys().cloned().collect();
+        names.retain(|name| self.has_streams(name));
+        names
     }
 
     fn set_limits(

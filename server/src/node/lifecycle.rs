@@ -92,13 +92,22 @@ impl Core {
         let security = Security::new(&options)?;
 
         // Nothing below can fail, which makes a reload all or nothing.
-        self.context.broker.configure(&options);
-        self.jetstream.iter().for_each(|jetstream| jetstream.configure(&options));
+        let resolver =
+            self.context.logins.resolver.get().zip(options.authorization.operator.as_ref());
+        if resolver.is_some() {
+            self.jetstream.iter().for_each(|jetstream| jetstream.configure_node(&options));
+        } else {
+            self.context.broker.configure(&options);
+            self.jetstream.iter().for_each(|jetstream| jetstream.configure(&options));
+        }
         if let Some((peering, settings)) = self.peering.as_ref().zip(route_settings) {
             peering.reload(settings);
         }
         self.context.reconfigure(settings).await;
         self.options.send_replace(options.clone());
+        if let Some((resolver, mode)) = resolver {
+            resolver.reload(mode).await;
+        }
         self.monitoring.finish_reload(options, security);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! A running node: the handle that its owner holds.
 
+mod accounts;
 mod addresses;
 mod housekeeping;
 mod lifecycle;

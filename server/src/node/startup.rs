@@ -11,7 +11,7 @@ use tracing::info;
 use super::lifecycle::{Core, Load};
 use super::monitoring::Monitoring;
 use super::peering::{self, Peering};
-use super::{Addresses, housekeeping};
+use super::{Addresses, accounts, housekeeping};
 use crate::auth::Entrance;
 use crate::broker::{Broker, ServerIdentity};
 use crate::client::{self, ClientContext, NodeIdentity, PROTOCOL_VERSION, Settings};
@@ -35,6 +35,9 @@ pub enum StartError {
     /// The JetStream store cannot be used.
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// The folder or the HTTP server of the account resolver cannot be used.
+    #[error("cannot use the account resolver: {0}")]
+    Resolver(io::Error),
     /// A listener could not be bound.
     #[error("Error listening on port: {address}, {error}")]
     Listen {
@@ -129,6 +132,9 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     }
 
     let cluster = peering.as_ref().map(|peering| peering.cluster.clone());
+    let current_options = watch::Sender::new(options.clone());
+    accounts::start(&current_options, &context, jetstream.as_ref(), cluster.as_deref(), &control)
+        .map_err(StartError::Resolver)?;
     let ports = Ports { cluster: port_of(addresses.cluster), monitor: port_of(addresses.monitor) };
     let observer =
         Observer::new(context.clone(), cluster, jetstream.clone(), options.clone(), ports);
@@ -158,7 +164,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     )));
 
     let core = Arc::new(Core {
-        options: watch::Sender::new(options),
+        options: current_options,
         load: tokio::sync::Mutex::new(load),
         lame_duck: CancellationToken::new(),
         shutdown: CancellationToken::new(),
@@ -171,7 +177,7 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         workers,
         control,
     });
-    core.control.spawn(housekeeping::run(context));
+    core.control.spawn(housekeeping::run(context, core.jetstream.clone()));
     core.control.spawn(core.clone().serve_reloads(reloads));
     core.control.spawn(core.clone().supervise(acceptors));
     stop_on_failure.disarm();
@@ -184,7 +190,9 @@ pub(super) fn new_context(
     addresses: Addresses,
     offload: Offload,
 ) -> ClientContext {
-    let (options, id) = (&settings.options, new_server_id());
+    // Tools expect the id to be a public NKey, and its key signs callout requests.
+    let key = nkeys::KeyPair::new_server();
+    let (options, id) = (&settings.options, key.public_key());
     let node = NodeIdentity {
         name: options.server_name.clone().unwrap_or_else(|| id.clone()),
         id,
@@ -200,7 +208,7 @@ pub(super) fn new_context(
     };
     let broker = Broker::new(identity, Budget::new(max_total_pending(options)));
     broker.configure(options);
-    ClientContext::new(node, Arc::new(broker), settings, offload)
+    ClientContext::new(node, Arc::new(broker), settings, offload, key)
 }
 
 /// 0 for a listener that is off.
@@ -210,11 +218,6 @@ fn port_of(address: Option<SocketAddr>) -> u16 {
 
 fn max_total_pending(options: &Options) -> usize {
     options.max_total_pending.unwrap_or_else(|| transport::usable_memory() / 4)
-}
-
-/// Tools expect a server id to be a public NKey.
-fn new_server_id() -> String {
-    nkeys::KeyPair::new_server().public_key()
 }
 
 async fn accept(

@@ -7,8 +7,10 @@ use midge_proto::Filter;
 use serde::Serialize;
 
 use super::format::{is_default, text};
+use super::tokens::AccountToken;
 use super::{BadOption, Observer, Stamp, no_such_account};
 use crate::config::{self, Account, ExportKind, Mapping, ResponseType};
+use crate::jwt;
 use crate::transport::Traffic;
 
 #[derive(Serialize)]
@@ -40,6 +42,8 @@ pub(crate) struct AccountDetail {
     exports: Vec<Export>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     imports: Vec<Import>,
+    #[serde(flatten)]
+    token: Option<AccountToken>,
 }
 
 #[derive(Serialize)]
@@ -96,7 +100,7 @@ impl Observer {
     pub(crate) fn accountz(&self, name: &str) -> Result<impl Serialize + use<'_>, BadOption> {
         let config = self.config.load();
         let (accounts, account_detail) = match name {
-            "" => (config.accounts.iter().map(|account| account.name.clone()).collect(), None),
+            "" => (self.account_names(), None),
             _ => (Vec::new(), Some(self.account_detail(name)?)),
         };
         let system_account = config.options.system_account.clone();
@@ -105,36 +109,40 @@ impl Observer {
 
     pub(crate) fn account_detail(&self, name: &str) -> Result<AccountDetail, BadOption> {
         let config = self.config.load();
-        let account = config.accounts.iter().find(|account| account.name == name);
+        let loaded = self.context.logins.resolver.get().and_then(|it| it.find_stored(name));
+        let configured = || config.accounts.iter().find(|account| account.name == name);
+        let account = loaded.as_ref().map(|it| &*it.config).or_else(configured);
         let account = account.ok_or_else(|| no_such_account(name))?;
         let stats = self.account_stats(name);
         Ok(AccountDetail {
             account_name: name.into(),
-            update_time: config.load_time,
+            update_time: loaded.as_ref().map_or(config.load_time, |it| it.loaded_at),
             is_system: config.options.system_account.as_deref() == Some(name),
-            expired: false,
+            expired: loaded.as_ref().is_some_and(|it| it.jwt.token.has_expired(jwt::now())),
             complete: true,
-            jetstream_enabled: account.jetstream.is_some(),
+            jetstream_enabled: account.jetstream.is_some() && config.options.jetstream.is_some(),
             leafnode_connections: 0,
             client_connections: stats.conns,
             subscriptions: stats.num_subscriptions,
             mappings: account.mappings.iter().map(mapping).collect(),
             exports: account.exports.iter().map(export).collect(),
             imports: imports(account),
+            token: loaded.as_ref().map(|it| AccountToken::new(&it.jwt)),
         })
     }
 
     pub(crate) fn accstatz(&self, is_wanted: impl Fn(&AccountStats) -> bool) -> Accstatz<'_> {
-        let config = self.config.load();
-        let rows = config.accounts.iter().map(|account| self.account_stats(&account.name));
+        let rows = self.account_names().into_iter().map(|name| self.account_stats(&name));
         Accstatz { stamp: self.stamp(), account_statz: rows.filter(is_wanted).collect() }
     }
 
     pub(crate) fn account_stats(&self, name: &str) -> AccountStats {
         let (broker, totals) = (&self.context.broker, self.context.registry.totals_of(name));
+        let loaded = self.context.logins.resolver.get().and_then(|resolver| resolver.find(name));
+        let given_name = loaded.map(|it| it.jwt.token.name.clone()).filter(|it| !it.is_empty());
         AccountStats {
             acc: name.into(),
-            name: name.into(),
+            name: given_name.unwrap_or_else(|| name.into()),
             conns: totals.connections,
             leafnodes: 0,
             total_conns: totals.connections,

@@ -14,6 +14,7 @@ mod process;
 mod routes;
 mod streams;
 mod subscriptions;
+mod tokens;
 mod variables;
 
 pub(crate) use self::accounts::AccountStats;
@@ -23,3 +24,4 @@ pub(crate) use self::load::Load;
 pub(crate) use self::observer::{BadOption, Health, Observer, Ports};
 use self::observer::{Config, Stamp, no_such_account};
 pub(crate) use self::subscriptions::SubszOptions;
+pub(crate) use self::tokens::LoginRow;

@@ -171,6 +171,18 @@ impl Observer {
         Stamp { server_id: &self.context.node.id, now: Timestamp::now() }
     }
 
+    /// The configured accounts, or in operator mode those that are loaded.
+    pub(super) fn account_names(&self) -> Vec<String> {
+        let config = self.config.load();
+        let mut names: Vec<_> = config.accounts.iter().map(|it| it.name.clone()).collect();
+        if let Some(resolver) = self.context.logins.resolver.get() {
+            names.extend(resolver.loaded().iter().map(|it| it.config.name.clone()));
+            names.sort_unstable();
+            names.dedup();
+        }
+        names
+    }
+
     pub(super) fn live_account(&self, name: &str) -> Result<Arc<broker::Account>, BadOption> {
         self.context.broker.account(name).ok_or_else(|| no_such_account(name))
     }

@@ -158,8 +158,8 @@ impl Observer {
         subject: Subject<&[u8]>,
         list: &mut Collector,
     ) {
-        let (config, broker) = (self.config.load(), &self.context.broker);
-        let accounts = config.accounts.iter().filter_map(|account| broker.account(&account.name));
+        let broker = &self.context.broker;
+        let accounts = self.account_names().into_iter().filter_map(|name| broker.account(&name));
         for account in accounts.filter(|it| only.is_none_or(|only| only.name() == it.name())) {
             broker
                 .inspect()

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::absent::Empty;
 use super::format::{Uptime, is_default};
+use super::tokens::TrustedOperators;
 use super::{Observer, Stamp};
 use crate::client::PROTOCOL_VERSION;
 use crate::config::{self, Options, Tls};
@@ -26,6 +27,8 @@ struct Varz<'a> {
     counters: Counters,
     cluster: Block<ClusterBlock>,
     websocket: Block<WebSocketBlock>,
+    #[serde(flatten)]
+    operators: Option<TrustedOperators>,
     gateway: Empty,
     leaf: Empty,
     mqtt: Empty,
@@ -188,6 +191,7 @@ impl Observer {
             websocket: Block {
                 settings: options.websocket.as_ref().map(|it| self.websocket_block(it)),
             },
+            operators: options.authorization.operator.as_ref().map(TrustedOperators::new),
             gateway: Empty {},
             leaf: Empty {},
             mqtt: Empty {},

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::changed_accounts::ChangedAccounts;
 use super::inbox::{self, Received};
-use crate::broker::{Attachment, Endpoint, MailboxOwner, Principal};
+use crate::broker::{Attachment, Endpoint, LocalClient, MailboxOwner, Principal};
 use crate::client::PROTOCOL_VERSION;
 use crate::snapshot::{Observer, is_default};
 
@@ -80,6 +80,11 @@ impl System {
         backlog: usize,
     ) -> mpsc::Receiver<Received> {
         inbox::listen(&self.node.context.broker, self.attachment.account(), filters, backlog)
+    }
+
+    /// A client of the system account that takes messages of any size, and drops none.
+    pub(super) fn new_client(&self) -> LocalClient {
+        LocalClient::new(&self.node.context.broker, self.attachment.account())
     }
 
     pub(super) fn own_subject(&self, event: &str) -> String {

@@ -61,13 +61,20 @@ struct PeerCounts {
 }
 
 impl PeerCounts {
-    /// Takes counts from present peers only, and for configured accounts, which bounds the memory.
+    /// Takes counts from present peers only. It keeps those of accounts that this node has not
+    /// loaded, since their first login here must see them, and drops those that fall to 0.
     fn record(&mut self, announcement: &[u8]) {
         let Ok(Count { server, acc, conns }) = serde_json::from_slice(announcement) else { return };
-        if self.context.broker.account(&acc).is_some() && self.peers.borrow().contains(&server.id) {
+        let may_exist = self.context.logins.resolver.get().is_some()
+            || self.context.broker.account(&acc).is_some();
+        if may_exist && self.peers.borrow().contains(&server.id) {
             let counts = self.counts.entry(acc.clone()).or_default();
             counts.insert(server.id, conns);
-            self.context.registry.set_remote_connections(&acc, sum(counts));
+            let total = sum(counts);
+            self.context.registry.set_remote_connections(&acc, total);
+            if total == 0 {
+                self.counts.remove(&acc);
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use super::client::{ServerInfo, System};
 use crate::broker::{Client, Profile};
 use crate::client::ClientEvent;
 use crate::config::GLOBAL_ACCOUNT;
+use crate::snapshot::LoginRow;
 use crate::transport::Traffic;
 
 /// An event whose `type` tells tools how to show it.
@@ -36,6 +37,9 @@ struct Disconnected {
     sent: Traffic,
     received: Traffic,
     reason: String,
+    /// Why the login was refused or has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<Arc<String>>,
 }
 
 #[derive(Serialize)]
@@ -56,13 +60,16 @@ struct ClientInfo {
     rtt: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stop: Option<Timestamp>,
+    #[serde(flatten)]
+    login: Option<LoginRow>,
     kind: &'static str,
     client_type: &'static str,
 }
 
 impl ClientInfo {
     fn new(client: &Client) -> Self {
-        let Profile { account, user, name, lang, version, rtt, .. } = client.profile.lock().clone();
+        let Profile { account, user, name, lang, version, rtt, login, .. } =
+            client.profile.lock().clone();
         Self {
             start: client.start,
             host: client.address.ip(),
@@ -74,6 +81,7 @@ impl ClientInfo {
             ver: version,
             rtt: rtt.map(|rtt| rtt.as_nanos() as u64),
             stop: None,
+            login: login.as_deref().map(LoginRow::new),
             kind: "Client",
             client_type: client.kind(),
         }
@@ -128,6 +136,7 @@ impl System {
                 sent: client.received.read(),
                 received: client.outbox.sent.read(),
                 reason: closed.reason.to_string(),
+                detail: client.profile.lock().refusal.clone(),
             };
             self.advisory("client_disconnect", disconnect)
         });

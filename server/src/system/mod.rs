@@ -4,6 +4,7 @@
 //! like any other traffic. All but listings are handled on the control thread.
 
 mod changed_accounts;
+mod claims;
 mod client;
 mod connection_counts;
 mod events;
@@ -19,6 +20,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 pub(crate) use self::client::{ReloadRequest, System};
+use crate::resolver::Admin;
 use crate::snapshot::Observer;
 
 /// Subscribes at once, and serves until `runtime` stops. Returns `None` without a system account.
@@ -30,6 +32,9 @@ pub(crate) fn start(
     let (system, _entered) = (Arc::new(System::new(node, reloads)?), runtime.enter());
     requests::start(&system);
     events::start(&system);
+    if let Some(resolver) = system.node.context.logins.resolver.get() {
+        claims::start(&system, &Admin(resolver.clone()));
+    }
     tokio::spawn(connection_counts::announce_changes(system.clone()));
     tokio::spawn(heartbeat::run(system.clone()));
     if let Some(cluster) = &system.node.cluster {

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::inbox::Received;
 use crate::broker::REQUEST_INFO;
-use crate::config::{self, Options, Rule};
-use crate::snapshot::text;
+use crate::config::{self, Rule};
+use crate::jwt;
+use crate::snapshot::{Observer, is_default, text};
 
 /// Who sent a request through an import, according to the caller's server.
 #[derive(Deserialize)]
@@ -14,6 +15,8 @@ pub(super) struct Caller {
     pub acc: String,
     #[serde(default)]
     user: String,
+    #[serde(default)]
+    id: u64,
 }
 
 impl Caller {
@@ -22,20 +25,36 @@ impl Caller {
         serde_json::from_slice(headers.get(REQUEST_INFO)?).ok()
     }
 
-    pub(super) fn describe(self, options: &Options) -> impl Serialize + use<> {
-        let Self { acc, user } = self;
-        let known =
+    pub(super) fn describe(self, node: &Observer) -> impl Serialize + use<> {
+        let (Self { acc, user, id }, options) = (self, node.options());
+        let client = node.context.registry.find(id);
+        let login = client.and_then(|client| client.profile.lock().login.clone());
+        let listed =
             options.authorization.users.iter().find(|it| it.name == user && it.account == acc);
-        let permissions = known.and_then(|it| it.permissions.as_ref()).map(Permissions::from);
-        UserInfo { user, account_name: acc.clone(), account: acc, permissions }
+        let permissions =
+            login.as_ref().map(|it| &it.permissions).or(listed.map(|it| &it.permissions));
+        let nanoseconds_left =
+            |end: i64| end.saturating_sub(jwt::now()).saturating_mul(1_000_000_000);
+        UserInfo {
+            permissions: permissions.and_then(Option::as_ref).map(Permissions::from),
+            user,
+            user_name: login.as_ref().map(|it| it.user_name.clone()).unwrap_or_default(),
+            account_name: login.as_ref().map_or(&*acc, |it| &it.account_name).into(),
+            account: acc,
+            expires: login.as_ref().and_then(|it| it.expires).map(nanoseconds_left),
+        }
     }
 }
 
 #[derive(Serialize)]
 struct UserInfo {
     user: String,
+    #[serde(skip_serializing_if = "is_default")]
+    user_name: Box<str>,
     account: String,
     account_name: String,
+    #[serde(skip_serializing_if = "is_default")]
+    expires: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     permissions: Option<Permissions>,
 }

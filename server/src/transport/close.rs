@@ -17,6 +17,12 @@ pub(crate) enum CloseReason {
     AuthenticationFailure,
     #[error("Authentication Timeout")]
     AuthenticationTimeout,
+    #[error("Authentication Expired")]
+    AuthenticationExpired,
+    #[error("Credentials Revoked")]
+    Revoked,
+    #[error("Maximum Subscriptions Exceeded")]
+    MaxSubscriptions,
     #[error("TLS Handshake Failure")]
     HandshakeFailure,
     #[error("Slow Consumer (Pending Bytes)")]
@@ -66,6 +72,11 @@ impl From<&ProtocolError> for CloseReason {
             ProtocolError::StaleConnection => Self::Stale,
             ProtocolError::AuthorizationViolation => Self::AuthenticationFailure,
             ProtocolError::AuthenticationTimeout => Self::AuthenticationTimeout,
+            ProtocolError::UserExpired | ProtocolError::AccountExpired => {
+                Self::AuthenticationExpired
+            }
+            ProtocolError::UserRevoked => Self::Revoked,
+            ProtocolError::TooManySubscriptions => Self::MaxSubscriptions,
             _ => Self::ProtocolViolation,
         }
     }
@@ -84,6 +95,9 @@ impl CloseReason {
             Self::HandshakeFailure | Self::ProtocolViolation | Self::ParseError => 1002,
             Self::AuthenticationFailure
             | Self::AuthenticationTimeout
+            | Self::AuthenticationExpired
+            | Self::Revoked
+            | Self::MaxSubscriptions
             | Self::MaxPending
             | Self::WriteDeadline
             | Self::MemoryBudget

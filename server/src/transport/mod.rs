@@ -46,4 +46,4 @@ pub(crate) use threads::offload::Offload;
 pub(crate) use threads::trimming::return_free_memory;
 pub(crate) use threads::workers::{Workers, start_thread};
 pub use tls::TlsError;
-pub(crate) use tls::{Acceptor, CertificateNames, RouteTls, TlsDetails};
+pub(crate) use tls::{Acceptor, CertificateNames, RouteTls, TlsDetails, connector};

@@ -38,6 +38,10 @@ impl Directory {
         })
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.0.read().accounts.len()
+    }
+
     pub(crate) fn all(&self) -> Vec<Arc<Account>> {
         self.0.read().accounts.values().cloned().collect()
     }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+use crate::auth::LoginDetails;
 use crate::config::GLOBAL_ACCOUNT;
 use crate::transport::{CloseReason, Established, Meter, Outbox, TlsDetails};
 
@@ -33,6 +34,10 @@ pub(crate) struct Profile {
     pub account: Option<Arc<str>>,
     /// After a failed login, the name that was tried.
     pub user: Option<Arc<str>>,
+    /// After a login by JWT.
+    pub login: Option<Arc<LoginDetails>>,
+    /// Why its login was refused or has ended.
+    pub refusal: Option<Arc<String>>,
     pub name: Option<Box<str>>,
     pub lang: Option<Box<str>>,
     pub version: Option<Box<str>>,
@@ -69,6 +74,8 @@ impl Client {
         let profile = Profile {
             account: None,
             user: None,
+            login: None,
+            refusal: None,
             name: None,
             lang: None,
             version: None,

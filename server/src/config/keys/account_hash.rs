@@ -10,7 +10,7 @@ use crate::config::syntax::Value;
 
 /// The accounts whose hashes a subject may use.
 #[derive(Clone, Copy, Default)]
-pub(super) struct AccountHashes<'a> {
+pub(crate) struct AccountHashes<'a> {
     /// The account in whose block the subject stands.
     pub own: Option<&'a str>,
     /// In an import, the exporting account.
@@ -22,23 +22,33 @@ impl<'a> AccountHashes<'a> {
         Self { own: Some(account), exporter: None }
     }
 
+    /// The accounts of one of this account's imports.
+    pub fn importing_from(self, exporter: &'a str) -> Self {
+        Self { exporter: Some(exporter), ..self }
+    }
+
     /// Replaces the tokens in `subject`, and refuses one whose account is unknown here.
-    pub fn resolve(self, subject: &Value) -> Result<Value> {
-        let text = subject.text()?;
-        if !text.contains("{{") {
-            return Ok(subject.clone());
-        }
-        let tokens = text.split('.').map(|token| {
+    pub fn expand(self, subject: &str) -> Result<String, String> {
+        let tokens = subject.split('.').map(|token| {
             let call: String = token.split_whitespace().collect();
             let (account, place) = match call.to_ascii_lowercase().as_str() {
                 "{{account-hash()}}" => (self.own, "exports, imports and mappings"),
                 "{{account-hash-import()}}" => (self.exporter, "imports"),
                 _ => return Ok(token.into()),
             };
-            let misplaced = || subject.span.error_showing(format!("`{call}` is only for {place}"));
-            account.map(hash).ok_or_else(misplaced)
+            account.map(hash).ok_or_else(|| format!("`{call}` is only for {place}"))
         });
-        Ok(subject.with_text(&tokens.collect::<Result<Vec<String>>>()?.join(".")))
+        Ok(tokens.collect::<Result<Vec<String>, _>>()?.join("."))
+    }
+
+    /// As [`Self::expand`], for a subject in a file.
+    pub(super) fn resolve(self, subject: &Value) -> Result<Value> {
+        let text = subject.text()?;
+        if !text.contains("{{") {
+            return Ok(subject.clone());
+        }
+        let expanded = self.expand(text).map_err(|reason| subject.span.error_showing(reason))?;
+        Ok(subject.with_text(&expanded))
     }
 }
 

@@ -5,11 +5,12 @@ use std::time::Duration;
 use midge_proto::Secret;
 use nkeys::{KeyPair, KeyPairType};
 
-use super::permissions;
-use super::table::{Table, keys};
+use super::table::{Table, keys, same};
+use super::{callout, permissions};
 use crate::config::syntax::{Span, Value};
 use crate::config::{
-    ConnectionTypes, Credentials, GLOBAL_ACCOUNT, Options, Permissions, Proof, Result, Tls, User,
+    AuthCallout, ConnectionTypes, Credentials, GLOBAL_ACCOUNT, Options, Permissions, Proof, Result,
+    Tls, User,
 };
 
 #[derive(Default)]
@@ -20,6 +21,7 @@ pub(super) struct Draft {
     pub timeout: Option<Duration>,
     users: Option<(Vec<User>, Span)>,
     pub permissions: Option<Value>,
+    callout: Option<(AuthCallout, Span)>,
 }
 
 pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
@@ -42,8 +44,9 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "default_permissions default_permission permissions" => draft.permissions = Some(value.clone());
     /// How long a new connection has for its `CONNECT`.
     "timeout".default("2s; with TLS, its timeout + 1s") => draft.timeout = value.duration()?;
-    /// auth callout.
-    "auth_callout auth_hook".lacking_guard();
+    /// A [block](#auth_callout): a service decides who may connect. Only at the top level.
+    "auth_callout auth_hook".fixed(same!(|o| o.authorization.callout))
+        => draft.callout = Some((callout::read(value)?, value.span.clone()));
     /// trusted proxies.
     "proxy_required".lacking_guard();
 };
@@ -88,6 +91,9 @@ impl Draft {
 
     /// Like [`Self::login`], for a listener that cannot have a list of users.
     pub fn login_only(&self) -> Result<(Option<Secret>, Option<Credentials>)> {
+        if let Some((_, span)) = &self.callout {
+            return Err(span.error("`auth_callout` belongs in the top-level `authorization`"));
+        }
         match &self.users {
             Some((_, span)) => Err(span.error("`users` belongs in the top-level `authorization`")),
             None => self.login(),
@@ -101,7 +107,8 @@ impl Draft {
     /// Reads the block that replaces this one, and refuses it if it drops the login.
     pub fn replaced_by(&self, value: &Value) -> Result<Self> {
         let later = value.read(KEYS)?;
-        if self.asks_for_login() && !later.asks_for_login() {
+        let drops_callout = self.callout.is_some() && later.callout.is_none();
+        if drops_callout || self.asks_for_login() && !later.asks_for_login() {
             let error = value.span.error("this block replaces an earlier one, and drops its login");
             return Err(error.advise("merge the two blocks"));
         }
@@ -112,6 +119,7 @@ impl Draft {
     pub fn finish(self, options: &mut Options) -> Result<()> {
         let authorization = &mut options.authorization;
         (authorization.token, authorization.user) = self.login()?;
+        authorization.callout = self.callout.map(|(callout, _)| callout);
         let timeout = self.timeout.or(default_timeout(options.tls.as_ref()));
         authorization.timeout = timeout.unwrap_or(authorization.timeout);
         let users = match self.users {

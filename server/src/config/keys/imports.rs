@@ -10,7 +10,6 @@ use crate::config::error::nearest;
 use crate::config::syntax::Value;
 use crate::config::{
     Account, ConfigError, Export, ExportKind, Result, ServiceImport, StreamImport, Transform,
-    TransformError,
 };
 
 /// An import that has yet to be matched with an export.
@@ -81,7 +80,7 @@ pub(super) fn read(value: &Value, importer: &str) -> Result<Request> {
         (Some(prefix), None) if !is_service => {
             (Transform::prefixed(Some(&literal_prefix(prefix)?), filter), prefix)
         }
-        (_, Some(to)) => (renaming(subject.text()?, to.text()?, is_service), to),
+        (_, Some(to)) => (Transform::renaming(subject.text()?, to.text()?, is_service), to),
         (_, None) => (Transform::prefixed(None, filter), &subject),
     };
     if let Some(prefix) = prefix.as_ref().filter(|_| is_service) {
@@ -98,16 +97,6 @@ fn literal_prefix(value: &Value) -> Result<Filter> {
     let text = value.text()?;
     let prefix = value.with_text(text.strip_suffix('.').unwrap_or(text)).filter()?;
     if prefix.is_literal() { Ok(prefix) } else { Err(value.expected("a prefix without wildcards")) }
-}
-
-fn renaming(exported: &str, local: &str, is_service: bool) -> Result<Transform, TransformError> {
-    if is_service && exported.parse::<Filter>()?.is_literal() {
-        // Many local subjects may lead to one service.
-        return Transform::funnel(local.parse()?, &exported.parse()?);
-    }
-    let inward = Transform::new(exported, local)?;
-    let outward = inward.inverse()?;
-    Ok(if is_service { outward } else { inward })
 }
 
 pub(super) fn no_such_account<'a>(

@@ -9,11 +9,13 @@ mod account_hash;
 mod accounts;
 mod address;
 mod auth;
+mod callout;
 mod cluster;
 mod imports;
 mod interfaces;
 mod jetstream;
 mod mappings;
+mod operator;
 mod permissions;
 mod reference;
 mod scalar;
@@ -23,6 +25,7 @@ mod tls;
 mod warnings;
 mod websocket;
 
+pub(crate) use account_hash::AccountHashes;
 pub(super) use reference::{check_reload, reference};
 
 use super::syntax::Value;

@@ -2,7 +2,8 @@
 
 use super::table::{About, Support, Table};
 use super::{
-    accounts, auth, cluster, imports, jetstream, mappings, permissions, server, tls, websocket,
+    accounts, auth, callout, cluster, imports, jetstream, mappings, operator, permissions, server,
+    tls, websocket,
 };
 use crate::config::{ConfigError, Options, Result};
 
@@ -21,6 +22,8 @@ fn sections() -> Vec<Section> {
     vec![
         section("Top level", "at the top level", server::KEYS),
         section("authorization", "in `authorization`", auth::KEYS),
+        section("auth_callout", "in `auth_callout`", callout::KEYS),
+        section("resolver", "in `resolver`", operator::RESOLVER_KEYS),
         section("A user", "in a user", auth::USER_KEYS),
         section("Permissions", "in `permissions`", permissions::KEYS),
         section("Allow and deny", "in `publish` or `subscribe`", permissions::RULE_KEYS),
@@ -85,6 +88,7 @@ pub(in crate::config) fn reference() -> String {
         ));
         for about in keys.iter().filter(|about| about.support == Support::Full) {
             let is_fixed = about.unchanged.is_some()
+                || matches!(*title, "auth_callout" | "resolver")
                 || *title == "websocket" && !matches!(about.name(), "tls" | "no_auth_user");
             let reloads = if is_fixed { "no" } else { "yes" };
             lines.push(format!(

@@ -7,9 +7,10 @@ use std::time::Duration;
 use super::address::Listen;
 use super::interfaces::{Interfaces, Role};
 use super::table::{Table, keys, same};
-use super::{accounts, auth, cluster, jetstream, mappings, tls, warnings, websocket};
+use super::{accounts, auth, cluster, jetstream, mappings, operator, tls, warnings, websocket};
 use crate::config::syntax::{Load, Value};
 use crate::config::{ConfigError, GLOBAL_ACCOUNT, LogFormat, Monitor, Options, Result, Tls};
+use crate::jwt::{AccountKey, OperatorKey};
 
 const MIN_LAME_DUCK_DURATION: Duration = Duration::from_secs(30);
 
@@ -22,6 +23,7 @@ pub(super) struct Draft {
     base_path: String,
     authorization: Option<auth::Draft>,
     accounts: Vec<accounts::Draft>,
+    operator: operator::Draft,
     no_system_account: bool,
     trace_verbose: bool,
     /// Whether a flag set `trace`, which then overrides the keys that imply it.
@@ -124,6 +126,27 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// The same as `store_dir` in `jetstream`. It does not turn JetStream on.
     "store_dir storedir".fixed(same!(|o| o.jetstream.as_ref().and_then(|it| it.store_dir.as_ref())))
         => draft.store_dir = value.string()?.map(Into::into);
+    /// The JWT of a trusted [operator](security.md#operator-mode), the file that holds it, or a list of those.
+    "operator operators root roots root_operator root_operators"
+        .fixed(same!(|o| o.authorization.operator.as_ref().map(|it| &it.operators)))
+        => draft.operator.mode.operators = operator::at_least_one(value, operator::operator)?;
+    /// Public operator keys, in place of `operator`.
+    "trusted_keys trusted".fixed(same!(|o| o.authorization.operator.as_ref().map(|it| &it.trusted_keys)))
+        => draft.operator.mode.trusted_keys = operator::at_least_one(value, operator::public_key::<OperatorKey>)?;
+    /// Where account JWTs come from: `MEMORY`, `URL("http://…")` or a [block](#resolver).
+    "resolver account_resolver accounts_resolver"
+        .fixed(same!(|o| o.authorization.operator.as_ref().map(|it| &it.resolver)))
+        => draft.operator.resolver = Some(operator::resolver(value)?);
+    /// A block of account JWTs by public key, which the resolver starts with.
+    "resolver_preload" => draft.operator.mode.preload = operator::preload(value)?;
+    /// A [block](#tls) for an `https` URL: its `ca_file`, and any certificate to show.
+    "resolver_tls".fixed(same!(|o| o.authorization.operator.as_ref().map(|it| &it.resolver)))
+        => draft.operator.tls = Some(tls::read_for_client(value)?);
+    /// The keys of the only accounts whose users may log in, beside the system account's.
+    "resolver_pinned_accounts".default("any") => draft.operator.mode.pinned_accounts =
+        operator::at_least_one(value, operator::public_key::<AccountKey>)?.into_iter().collect();
+    /// A bearer user JWT for clients that bring none, usually to send them to a callout.
+    "default_sentinel" => draft.operator.mode.default_sentinel = value.secret()?;
     /// A [block](#cluster): routes to other nodes. Its keys say what reloads.
     "cluster" => draft.cluster = value.read(cluster::KEYS)?;
     /// A [block](#websocket): the WebSocket listener. Its keys say what reloads.
@@ -207,12 +230,6 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "ocsp ocsp_cache".lacking();
     /// the PROXY protocol.
     "proxy_protocol".lacking();
-    /// operator mode.
-    "operator operators root roots root_operator root_operators trusted trusted_keys default_sentinel"
-        .lacking_guard();
-    /// account resolvers.
-    "resolver account_resolver accounts_resolver resolver_preload resolver_tls resolver_pinned_accounts"
-        .lacking_guard();
     /// trusted proxies.
     "proxies".lacking_guard();
 };
@@ -259,6 +276,7 @@ impl Draft {
         logging.trace |= !self.is_trace_settled && (self.trace_verbose || logging.trace_headers);
         let has_authorization = authorization.is_some();
         accounts::finish(accounts, &mut options)?;
+        self.operator.finish(&mut options)?;
         authorization.unwrap_or_default().finish(&mut options)?;
         options.authorization.allow_anonymous = !has_authorization && admits_anonymous(&options);
 

@@ -88,8 +88,20 @@ pub(super) fn read(value: &Value) -> Result<Option<Tls>> {
     if value.boolean() == Ok(false) {
         return Ok(None);
     }
+    read_block(value, true).map(Some)
+}
+
+/// Reads a block for dialling, which needs no certificate of its own.
+pub(super) fn read_for_client(value: &Value) -> Result<Tls> {
+    read_block(value, false)
+}
+
+fn read_block(value: &Value, needs_identity: bool) -> Result<Tls> {
     let mut draft = value.read(KEYS)?;
-    if draft.tls.identities.is_empty() || draft.cert_file.is_some() || draft.key_file.is_some() {
+    if needs_identity && draft.tls.identities.is_empty()
+        || draft.cert_file.is_some()
+        || draft.key_file.is_some()
+    {
         let identity = draft.identity(value)?;
         draft.tls.identities.insert(0, identity);
     }
@@ -110,7 +122,7 @@ pub(super) fn read(value: &Value) -> Result<Option<Tls>> {
             "without `ca_file`, a certificate from any authority that the system trusts will do",
         );
     }
-    Ok(Some(tls))
+    Ok(tls)
 }
 
 impl Draft {

@@ -47,12 +47,12 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "pass_cookie" => draft.websocket.pass_cookie = value.name()?;
     /// The cookie that stands in for a missing token.
     "token_cookie" => draft.websocket.token_cookie = value.name()?;
+    /// The cookie that stands in for a missing user JWT, which must then be a bearer token.
+    "jwt_cookie" => draft.websocket.jwt_cookie = value.name()?;
     /// Replaces the node's `ping_interval` here.
     "ping_interval" => draft.websocket.ping_interval = value.duration()?;
     /// Compression is declined, and clients go on without it.
     "compression compress".meaningless();
-    /// operator mode.
-    "jwt_cookie".lacking_guard();
 };
 
 /// The part of the listener that a reload may not change.

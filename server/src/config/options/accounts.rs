@@ -69,6 +69,18 @@ pub struct AccountLimits {
     pub max_payload: Option<usize>,
 }
 
+impl AccountLimits {
+    /// The lower of the two, for each limit.
+    pub(crate) fn stricter(self, other: Self) -> Self {
+        let lower = |one: Option<usize>, other| one.into_iter().chain(other).min();
+        Self {
+            max_connections: lower(self.max_connections, other.max_connections),
+            max_subscriptions: lower(self.max_subscriptions, other.max_subscriptions),
+            max_payload: lower(self.max_payload, other.max_payload),
+        }
+    }
+}
+
 /// Subjects that other accounts may import.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Export {

@@ -5,8 +5,10 @@ use std::time::Duration;
 use midge_proto::{Filter, Secret};
 
 use super::GLOBAL_ACCOUNT;
+use super::operator::{AuthCallout, OperatorMode};
 
-/// How clients log in. At most one of `token`, `user` and `users` is set; with none, anybody may connect.
+/// How clients log in. At most one of `token`, `user` and `users` is set; with none, and
+/// neither `operator` nor `callout`, anybody may connect.
 ///
 /// Wherever a password or token is checked, it may be a bcrypt hash.
 #[derive(Debug, Clone, PartialEq)]
@@ -24,6 +26,10 @@ pub struct Authorization {
     pub allow_anonymous: bool,
     /// How long a client has for its CONNECT, after any TLS handshake.
     pub timeout: Duration,
+    /// Takes accounts and users from JWTs. There is then no other login, and no declared account.
+    pub operator: Option<OperatorMode>,
+    /// Leaves logins to a service.
+    pub callout: Option<AuthCallout>,
 }
 
 impl Default for Authorization {
@@ -35,14 +41,26 @@ impl Default for Authorization {
             no_auth_user: None,
             allow_anonymous: false,
             timeout: Duration::from_secs(2),
+            operator: None,
+            callout: None,
         }
     }
 }
 
 impl Authorization {
     /// Whether there is a token or any user.
-    pub(crate) fn is_configured(&self) -> bool {
+    pub(crate) fn has_listed_logins(&self) -> bool {
         self.token.is_some() || self.user.is_some() || !self.users.is_empty()
+    }
+
+    /// Whether JWTs or a callout service decide logins.
+    pub(crate) fn is_delegated(&self) -> bool {
+        self.operator.is_some() || self.callout.is_some()
+    }
+
+    /// Whether there is any way to log in.
+    pub(crate) fn is_configured(&self) -> bool {
+        self.has_listed_logins() || self.is_delegated()
     }
 
     /// Whether a client without credentials is refused.

@@ -104,4 +104,18 @@ pub struct AccountJetStream {
     pub memory_max_stream_bytes: Option<u64>,
     /// The highest `max_bytes` of a file stream.
     pub storage_max_stream_bytes: Option<u64>,
+    /// Whether these limits are one of several tiers, as an account JWT may have them.
+    pub tiers: Tiers,
+}
+
+/// An account's limits may differ by a stream's number of replicas. Every stream has one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Tiers {
+    /// The limits are for all streams.
+    #[default]
+    None,
+    /// The limits are those of the tier `R1`.
+    SingleReplica,
+    /// There are tiers, but no `R1`, so no stream can be made.
+    OnlyReplicated,
 }

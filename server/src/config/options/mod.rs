@@ -9,6 +9,7 @@ mod auth;
 mod cluster;
 mod jetstream;
 mod logging;
+mod operator;
 mod tls;
 mod websocket;
 
@@ -30,8 +31,10 @@ pub use auth::{
     User,
 };
 pub use cluster::{Cluster, Dialect, RoutePermissions, RouteUrl};
-pub use jetstream::{AccountJetStream, JetStream, JetStreamLimits};
+pub use jetstream::{AccountJetStream, JetStream, JetStreamLimits, Tiers};
 pub use logging::{LogFormat, Logging};
+pub(crate) use operator::LOOKUP_TIMEOUT;
+pub use operator::{AuthCallout, FolderKind, FolderResolver, OperatorMode, Resolver};
 pub use tls::{HandshakeFirst, Identity, Tls, TlsVersion};
 pub use websocket::WebSocket;
 
@@ -223,14 +226,18 @@ impl Options {
         let mut all: Vec<_> =
             [global].into_iter().chain(self.accounts.clone()).chain(system).collect();
         let is_system = |account: &Account| Some(&account.name) == self.system_account.as_ref();
-        all[0].jetstream = self.accounts.iter().all(is_system).then(AccountJetStream::default);
-        for account in &mut all {
-            match &self.jetstream {
-                Some(jetstream) => drop(account.mappings.splice(..0, jetstream.domain_mappings())),
-                None => account.jetstream = None,
-            }
+        let is_alone = self.authorization.operator.is_none() && self.accounts.iter().all(is_system);
+        all[0].jetstream = is_alone.then(AccountJetStream::default);
+        all.into_iter().map(|account| self.on_this_node(account)).collect()
+    }
+
+    /// Gives an account what follows from the node's JetStream, or from its having none.
+    pub(crate) fn on_this_node(&self, mut account: Account) -> Account {
+        match &self.jetstream {
+            Some(jetstream) => drop(account.mappings.splice(..0, jetstream.domain_mappings())),
+            None => account.jetstream = None,
         }
-        all
+        account
     }
 }
 

@@ -37,6 +37,8 @@ pub struct WebSocket {
     pub pass_cookie: Option<String>,
     /// The cookie that stands in for CONNECT's `auth_token`.
     pub token_cookie: Option<String>,
+    /// The cookie that stands in for CONNECT's `jwt`.
+    pub jwt_cookie: Option<String>,
     /// Replaces the node's `ping_interval` on this listener.
     pub ping_interval: Option<Duration>,
 }
@@ -58,6 +60,7 @@ impl Default for WebSocket {
             user_cookie: None,
             pass_cookie: None,
             token_cookie: None,
+            jwt_cookie: None,
             ping_interval: None,
         }
     }

@@ -8,7 +8,8 @@ use aws_lc_rs::digest::{Context, SHA256};
 use super::value::{Entry, Kind, Value};
 
 /// Includes the keys of features that `--ignore_unsupported` skips.
-const SECRET_KEYS: [&str; 9] = [
+const SECRET_KEYS: [&str; 10] = [
+    "default_sentinel",
     "password",
     "pass",
     "token",

@@ -61,7 +61,7 @@ impl Transform {
     }
 
     /// Puts `prefix`, if any, before the subjects of `source`.
-    pub(super) fn prefixed(
+    pub(crate) fn prefixed(
         prefix: Option<&Filter>,
         source: Filter,
     ) -> Result<Self, TransformError> {
@@ -77,8 +77,23 @@ impl Transform {
         Self::compile(source, tokens, destination)
     }
 
+    /// For an import of `exported` under the name `local`, in the direction that messages travel.
+    pub(crate) fn renaming(
+        exported: &str,
+        local: &str,
+        is_service: bool,
+    ) -> Result<Self, TransformError> {
+        if is_service && exported.parse::<Filter>()?.is_literal() {
+            // Many local subjects may lead to one service.
+            return Self::funnel(local.parse()?, &exported.parse()?);
+        }
+        let inward = Self::new(exported, local)?;
+        let outward = inward.inverse()?;
+        Ok(if is_service { outward } else { inward })
+    }
+
     /// Sends all subjects of `source` to the one subject `target`.
-    pub(super) fn funnel(source: Filter, target: &Filter) -> Result<Self, TransformError> {
+    fn funnel(source: Filter, target: &Filter) -> Result<Self, TransformError> {
         Self::compile(
             source,
             target.tokens().map(|token| Token::Literal(token.into())).collect(),

@@ -1,11 +1,13 @@
 //! The calls about a whole account: its use and limits, and its streams.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use midge_proto::Filter;
 use serde::{Deserialize, Serialize};
 
+use crate::config::Tiers;
 use crate::jetstream::account::StreamAccount;
 use crate::jetstream::error::ApiError;
 use crate::jetstream::handle::StreamHandle;
@@ -18,13 +20,21 @@ const LIST_PAGE: usize = 256;
 #[derive(Serialize)]
 pub(super) struct AccountInfo {
     #[serde(flatten)]
+    total: Tier,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    tiers: BTreeMap<&'static str, Tier>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    domain: Option<String>,
+    api: ApiStats,
+}
+
+#[derive(Serialize)]
+struct Tier {
+    #[serde(flatten)]
     usage: Usage,
     streams: usize,
     consumers: u64,
     limits: Limits,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    domain: Option<String>,
-    api: ApiStats,
 }
 
 /// -1 is no limit.
@@ -44,7 +54,7 @@ pub(super) fn account_info(account: &StreamAccount) -> AccountInfo {
     let (catalog, scope) = (account.catalog.lock(), account.scope.load());
     let shown = |limit: Option<u64>| limit.and_then(|limit| limit.try_into().ok()).unwrap_or(-1);
     let limits = catalog.limits;
-    AccountInfo {
+    let tier = || Tier {
         usage: Usage::of(&account.quotas),
         streams: catalog.len(),
         consumers: account.consumers.load(Relaxed),
@@ -58,6 +68,10 @@ pub(super) fn account_info(account: &StreamAccount) -> AccountInfo {
             storage_max_stream_bytes: shown(limits.storage_max_stream_bytes),
             max_bytes_required: limits.max_bytes_required,
         },
+    };
+    AccountInfo {
+        total: tier(),
+        tiers: (limits.tiers == Tiers::SingleReplica).then(|| ("R1", tier())).into_iter().collect(),
         domain: scope.domain.clone(),
         api: ApiStats::sum([&*scope.calls]),
     }

@@ -7,6 +7,7 @@ use midge_proto::{Headers, Message, Subject};
 
 use super::scratch::Scratch;
 use super::turn::{Publishers, Turn, Waiter};
+use crate::auth::CALLOUT_SUBJECT;
 use crate::broker::{Inbound, Mail, MailboxOwner, REQUEST_INFO};
 use crate::config::Transform;
 use crate::jetstream::codec::Put;
@@ -71,6 +72,12 @@ impl Intake {
 
     fn propose(&mut self, inbound: &Inbound, turn: &mut Turn<'_>) {
         let messages = inbound.iter().filter_map(|mail| match mail {
+            // A callout request holds a password, and is for the service alone.
+            Mail::Message { message, .. }
+                if message.subject.as_bytes() == CALLOUT_SUBJECT.as_bytes() =>
+            {
+                None
+            }
             Mail::Message { message, .. } => Some(message),
             _ => None,
         });

@@ -13,6 +13,7 @@ use crate::broker::{Broker, Client, Profile};
 use crate::config::GLOBAL_ACCOUNT;
 use crate::snapshot::format::{Clock, RoundTrip, Uptime, text};
 use crate::snapshot::subscriptions::SubscriptionRow;
+use crate::snapshot::tokens::LoginRow;
 
 pub(super) struct Rows<'a> {
     pub clients: Vec<Arc<Client>>,
@@ -58,6 +59,8 @@ struct Row<'a> {
     authorized_user: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     account: Option<&'a str>,
+    #[serde(flatten)]
+    login: Option<LoginRow>,
     #[serde(skip_serializing_if = "Option::is_none")]
     subscriptions_list: Option<Listing<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -123,6 +126,7 @@ impl Rows<'_> {
             tls_cipher_suite: tls.map(|tls| tls.cipher_suite.as_str()),
             authorized_user: profile.user.as_deref().filter(|_| shows_user && is_authorized),
             account: profile.account.as_deref().filter(|&it| shows_user && it != GLOBAL_ACCOUNT),
+            login: profile.login.as_deref().filter(|_| options.auth).map(LoginRow::new),
             subscriptions_list: listing.filter(|_| options.subscriptions && !is_detailed),
             subscriptions_list_detail: listing.filter(|_| is_detailed),
         }

@@ -80,5 +80,5 @@ pub(super) fn user_info(request: &Request) -> Result<(), Failure> {
     }
     let caller = Caller::of(&request.message).filter(|caller| caller.acc == request.token(3));
     let caller = caller.ok_or_else(|| Failure::refused("ask on $SYS.REQ.USER.INFO"))?;
-    request.answer(caller.describe(&request.system.node.options()))
+    request.answer(caller.describe(&request.system.node))
 }

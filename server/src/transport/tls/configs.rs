@@ -45,14 +45,15 @@ pub(super) fn server(
     Ok(Arc::new(builder.with_cert_resolver(Arc::new(Identities::new(options)?))))
 }
 
-/// For dialling routes, as the first identity.
+/// For dialling, as the first identity if there is one.
 pub(super) fn connector(options: &Tls, trusted: Arc<TrustStore>) -> Result<Connector, TlsError> {
-    let identity = Identities::new(options)?.0.swap_remove(0);
+    let identities = (!options.identities.is_empty()).then(|| Identities::new(options));
+    let identity = identities.transpose()?.map(|mut identities| identities.0.swap_remove(0));
     let builder = ClientConfig::builder_with_provider(provider(options))
         .with_protocol_versions(versions(options))
         .map_err(TlsError::Algorithms)?;
     let verifier = Verifier::new(trusted).accepting_any_server(options.insecure);
-    Ok(Connector::new(builder, verifier, Some(identity)))
+    Ok(Connector::new(builder, verifier, identity))
 }
 
 /// The certificates of `ca_file`, or else the system's.

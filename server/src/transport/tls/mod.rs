@@ -43,6 +43,8 @@ pub(crate) struct TlsDetails {
     pub cipher_suite: String,
     /// The peer's certificate, if it showed one.
     pub certificate: Option<Arc<CertificateNames>>,
+    /// That certificate whole, for a callout service.
+    pub certificate_der: Option<CertificateDer<'static>>,
 }
 
 /// The accepting side of TLS.
@@ -126,6 +128,11 @@ fn verify_if_resumed(connection: &CommonState, trusted: &TrustStore) -> Result<(
         }
         _ => Ok(()),
     }
+}
+
+/// For dialling a server that need not ask for a certificate.
+pub(crate) fn connector(options: &Tls) -> Result<Connector, TlsError> {
+    configs::connector(options, configs::trust_store(options)?)
 }
 
 /// Mutual TLS for routes, from the first byte.
@@ -269,6 +276,7 @@ fn describe(connection: &CommonState) -> TlsDetails {
         },
         cipher_suite: suite.unwrap_or_default().replace("TLS13_", "TLS_"),
         certificate: peer_certificate(connection).and_then(CertificateNames::read).map(Arc::new),
+        certificate_der: peer_certificate(connection).cloned(),
     }
 }
 

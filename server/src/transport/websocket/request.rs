@@ -19,6 +19,7 @@ pub(crate) struct Cookies {
     pub user: Option<String>,
     pub password: Option<Secret>,
     pub token: Option<Secret>,
+    pub jwt: Option<Secret>,
 }
 
 /// Why a request is turned down. No text of the request is repeated.
@@ -114,6 +115,7 @@ pub(super) fn judge(
             user: cookie(&options.user_cookie).map(String::from),
             password: cookie(&options.pass_cookie).map(Secret::from),
             token: cookie(&options.token_cookie).map(Secret::from),
+            jwt: cookie(&options.jwt_cookie).map(Secret::from),
         },
     })
 }

@@ -92,7 +92,7 @@ fn unsupported_features_can_be_ignored_unless_they_guard_the_door() {
         matches!(&warnings[..], [one, two] if one.contains("leaf nodes") && two.contains("JetStream"))
     );
     assert!(
-        load("--ignore_unsupported", "resolver: MEMORY").unwrap_err().contains("cannot be ignored")
+        load("--ignore_unsupported", "proxies: [x]").unwrap_err().contains("cannot be ignored")
     );
 }
 

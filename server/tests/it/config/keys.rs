@@ -132,8 +132,7 @@ fn a_missing_feature_is_named_unless_nothing_is_asked_of_it() {
             "a cluster; remove it, or start with --ignore_unsupported",
         ),
         ("leaf { port: 7422 }", "leaf nodes"),
-        ("operator: op.jwt", "cannot be ignored"),
-        ("authorization { auth_callout { issuer: x } }", "auth callout"),
+        ("proxies { trusted: [x] }", "cannot be ignored"),
     ]);
 }
 
