@@ -166,9 +166,15 @@ impl Block {
         self.data.clear();
     }
 
-    pub fn shrink_to_fit(&mut self) {
-        self.rows.shrink_to_fit();
-        self.data.shrink_to_fit();
+    /// Gives back spare capacity, if there is much. A buffer trimmed by a few bytes would leave a
+    /// hole in the heap that is just too small for the next one.
+    pub fn shrink(&mut self) {
+        if self.rows.len() <= self.rows.capacity() / 2 {
+            self.rows.shrink_to_fit();
+        }
+        if self.data.len() < self.data.capacity() / 8 * 7 {
+            self.data.shrink_to_fit();
+        }
     }
 
     /// Appends the block to `out`. The checksums start from `seed`, which ties them to its place.

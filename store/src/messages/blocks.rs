@@ -127,7 +127,7 @@ impl Blocks {
         if is_full {
             // The next block is likely to be like this one.
             let data_len = if len > self.block_bytes as usize / 2 { 0 } else { self.block_bytes };
-            self.seal(Shape { rows, data_len });
+            self.seal(Shape { rows: rows.next_power_of_two(), data_len });
         }
         self.totals = self.totals + Totals::of(&self.open.push(seq, time, subject, parts));
         is_full
@@ -146,7 +146,7 @@ impl Blocks {
             return;
         }
         if let Place::Memory(block) = &mut entry.place {
-            block.shrink_to_fit();
+            block.shrink();
         }
         self.segments.iter_mut().for_each(|segments| segments.hold(&entry));
         self.sealed_bytes += entry.shape.encoded_len() as u64;
