@@ -169,12 +169,23 @@ fn is_wildcard(token: &[u8]) -> bool {
     matches!(token, b"*" | b">")
 }
 
+#[inline]
 fn check_word(bytes: &[u8]) -> Result<(), SubjectError> {
-    // No early exit, so that the loop is vectorised.
+    // Separators are below `!`, as hardly any other byte is, and eight are tested for that at once.
+    let low_bytes = |chunk: &[u8; 8]| {
+        let word = u64::from_ne_bytes(*chunk);
+        word.wrapping_sub(u64::from_ne_bytes([b'!'; 8])) & !word & u64::from_ne_bytes([0x80; 8])
+    };
+    let (chunks, _) = bytes.as_chunks();
+    let is_clear = |last| low_bytes(last) == 0 && chunks.iter().all(|chunk| low_bytes(chunk) == 0);
+    if bytes.last_chunk().is_some_and(is_clear) { Ok(()) } else { check_each_byte(bytes) }
+}
+
+fn check_each_byte(bytes: &[u8]) -> Result<(), SubjectError> {
     let is_separator = |byte| matches!(byte, b' ' | b'\t' | b'\r' | b'\n');
     if bytes.is_empty() {
         Err(SubjectError::Empty)
-    } else if bytes.iter().fold(false, |found, &byte| found | is_separator(byte)) {
+    } else if bytes.iter().copied().any(is_separator) {
         Err(SubjectError::Separator)
     } else {
         Ok(())

@@ -13,7 +13,7 @@ use crate::jetstream::consumer::delivery::{ConsumerInfo, Inlet, Status};
 use crate::jetstream::consumer::state::Consumers;
 use crate::jetstream::context::{Context, Stop};
 use crate::jetstream::error::ApiError;
-use crate::jetstream::names::API_LEVEL;
+use crate::jetstream::names;
 use crate::jetstream::proposals::Ticket;
 use crate::jetstream::request::Request;
 use crate::jetstream::stream_config::Retention;
@@ -134,7 +134,7 @@ impl ConsumerRuntime {
 
     fn pull(&mut self, cx: &mut Context<'_>, slot: usize, message: &Message<'_>, now: Timestamp) {
         let Some(reply) = message.reply else { return };
-        if needs_later_api_level(message) {
+        if names::needs_later_level(message.header_fields()) {
             return Status::API_LEVEL.send(reply, cx.output);
         }
         let is_taken = self.table.with(slot, |consumer| {
@@ -233,11 +233,4 @@ impl ConsumerRuntime {
     pub fn contains(&self, name: &str) -> bool {
         self.table.find(name).is_some()
     }
-}
-
-fn needs_later_api_level(message: &Message<'_>) -> bool {
-    message.header_fields().get("Nats-Required-Api-Level").is_some_and(|level| {
-        let level = str::from_utf8(level).ok().and_then(|level| level.parse::<u8>().ok());
-        level.is_none_or(|level| level > API_LEVEL)
-    })
 }
