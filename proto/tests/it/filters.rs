@@ -114,3 +114,14 @@ fn displayed_bytes_cannot_drive_a_terminal() {
     let shown = Escaped(b"\xc3\xa9\"\\\x1b[0m\xff\xc2\x9b").to_string();
     assert_eq!(shown, r#"é\"\\\x1b[0m\xff\xc2\x9b"#);
 }
+
+#[test]
+fn white_space_is_found_at_every_position_and_no_other_byte_is_taken_for_it() {
+    for (length, byte) in (1..=25).flat_map(|length| (0..=255).map(move |byte| (length, byte))) {
+        for position in 0..length {
+            let mut text = vec![b'!'; length];
+            text[position] = byte;
+            assert_eq!(Word::parse(&text).is_err(), b" \t\r\n".contains(&byte), "{text:?}");
+        }
+    }
+}

@@ -189,7 +189,7 @@ impl MessageLog {
     #[inline]
     pub fn get(&self, seq: u64) -> Result<Option<Message<'_>>> {
         let hit = self.contents.blocks.get(seq, true)?;
-        Ok(hit.map(|(_, block, slot)| Message { row: block.rows[slot], block }))
+        Ok(hit.map(|(entry, block, slot)| Message { row: block.rows[slot], block, entry, slot }))
     }
 
     /// What the indexes know of the message with this sequence.
@@ -213,7 +213,20 @@ impl MessageLog {
         if !block.has_data() {
             block = self.contents.blocks.load(entry, true)?;
         }
-        Ok(Some(Message { row: block.rows[slot], block }))
+        Ok(Some(Message { row: block.rows[slot], block, entry, slot }))
+    }
+
+    /// Replaces `message`, which must be of this log, with the first selected one after it, or
+    /// returns `false`. For reading in order, this is quicker than [`MessageLog::next`].
+    #[inline]
+    pub fn advance<'a>(&'a self, selector: &Selector, message: &mut Message<'a>) -> Result<bool> {
+        let Message { block, row, entry, slot } = message;
+        if let Some(next) = self.contents.search().next_in_block(selector, entry, block, *slot + 1)
+        {
+            (*row, *slot) = (block.rows[next], next);
+            return Ok(true);
+        }
+        Ok(self.next(selector, entry.last + 1)?.map(|next| *message = next).is_some())
     }
 
     /// As [`MessageLog::next`], without reading the message.

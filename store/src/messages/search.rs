@@ -12,7 +12,7 @@ use super::selector::Selector;
 use super::sequences::Sequences;
 use super::subjects::Subjects;
 use crate::Result;
-use crate::block::Row;
+use crate::block::{Block, Row};
 
 const FIRST_BUDGET: u64 = 512;
 
@@ -95,6 +95,26 @@ impl<'a> Search<'a> {
         };
         let scan = |from, budget| self.forwards(from, budget, &mut wanted);
         self.alternate(selector, from, scan, Sequences::next_bound, u64::min)
+    }
+
+    /// The first selected live row of one block, from the slot `start` on.
+    #[inline]
+    pub fn next_in_block(
+        self,
+        selector: &Selector,
+        entry: &BlockRef,
+        block: &Block,
+        start: usize,
+    ) -> Option<usize> {
+        let mut live = (start..block.rows.len()).filter(|&slot| entry.is_live(slot));
+        if selector.is_all() {
+            return live.next();
+        }
+        let mut memo = selector.memo(self.subjects.epoch);
+        live.find(|&slot| {
+            let subject = block.rows[slot].subject;
+            memo.get_or(subject, || selector.matches(self.subjects.text(subject)))
+        })
     }
 
     /// The last selected message at or before `up_to`.

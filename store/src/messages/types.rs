@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use super::block_ref::Loaded;
+use super::block_ref::{BlockRef, Loaded};
 use crate::block::Row;
 
 /// The totals of a message log.
@@ -72,6 +72,9 @@ pub struct Meta<'a> {
 pub struct Message<'a> {
     pub(super) block: Loaded<'a>,
     pub(super) row: Row,
+    /// Where it is, so that its successor is found without a search.
+    pub(super) entry: &'a BlockRef,
+    pub(super) slot: usize,
 }
 
 impl Message<'_> {

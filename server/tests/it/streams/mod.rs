@@ -3,6 +3,7 @@
 mod accounts;
 mod api;
 mod client;
+mod consumers;
 mod kills;
 mod monitoring;
 mod publishing;

@@ -64,23 +64,30 @@ impl Backlog {
         self.count.get_mut().take_if(|count| *count > 0);
     }
 
-    /// The lowest of the messages.
+    /// Puts the lowest of the messages into `current`, and returns whether there is one. That
+    /// takes no search if `current` still holds the one that was passed last.
     #[inline]
-    pub fn first<'a>(
+    pub fn read_first<'a>(
         &mut self,
         consumer: &Consumer,
         log: &'a MessageLog,
-    ) -> Result<Option<Message<'a>>, Error> {
+        current: &mut Option<Message<'a>>,
+    ) -> Result<bool, Error> {
         if self.from <= consumer.selection.end() {
             for &seq in consumer.selection.listed_from(self.from) {
-                if let Some(message) = log.get(seq)? {
+                *current = log.get(seq)?;
+                if current.is_some() {
                     self.from = seq;
-                    return Ok(Some(message));
+                    return Ok(true);
                 }
             }
             self.from = consumer.selection.end() + 1;
         }
-        log.next(&consumer.selector, self.from)
+        if let Some(passed) = current.as_mut().filter(|passed| passed.seq() + 1 == self.from) {
+            return log.advance(&consumer.selector, passed);
+        }
+        *current = log.next(&consumer.selector, self.from)?;
+        Ok(current.is_some())
     }
 
     /// Notes that the lowest message has been delivered.

@@ -148,11 +148,12 @@ impl PullQueue {
         wake: &mut Wake,
     ) {
         self.round += 1;
+        let mut current = None;
         while !self.open.is_empty() {
             if cx.output.is_full() {
                 return wake.no_later_than(now);
             }
-            let delivery = match tracker.peek(cx.log, now) {
+            let delivery = match tracker.peek(cx.log, &mut current, now) {
                 Next::Ready(delivery) => delivery,
                 Next::Nothing => break,
                 Next::AwaitingAcks => return,

@@ -92,11 +92,12 @@ impl Push {
         }
         let max_msg_size = u64::try_from(cx.config.max_msg_size).ok().filter(|&size| size > 0);
         let burst = max_msg_size.unwrap_or(cx.scope.max_payload as u64);
+        let mut current = None;
         while !flow.as_ref().is_some_and(FlowControl::is_stalled) {
             if cx.output.is_full() {
                 return wake.no_later_than(now);
             }
-            let delivery = match tracker.peek(cx.log, now) {
+            let delivery = match tracker.peek(cx.log, &mut current, now) {
                 Next::Ready(delivery) => delivery,
                 Next::Nothing | Next::AwaitingAcks => return,
                 Next::NotBefore(time) => return wake.no_later_than(time),

@@ -45,7 +45,7 @@ pub(super) enum Next<'a> {
 
 /// A message that could go out now. Nothing is counted until [`Tracker::delivered`].
 pub(super) struct Delivery<'a> {
-    pub stored: Message<'a>,
+    pub stored: &'a Message<'a>,
     pub deliveries: u64,
     pub consumer_seq: u64,
     /// `num_pending` after this delivery.
@@ -154,20 +154,32 @@ impl Tracker {
     }
 
     /// What would be delivered next: a message that is due again, or else a new one.
+    /// The message is lent from `current`, which the caller keeps for a run of deliveries.
     #[inline]
-    pub(super) fn peek<'a>(&mut self, log: &'a MessageLog, now: Timestamp) -> Next<'a> {
-        self.try_peek(log, now).unwrap_or_else(|error| {
+    pub(super) fn peek<'a, 'log>(
+        &mut self,
+        log: &'log MessageLog,
+        current: &'a mut Option<Message<'log>>,
+        now: Timestamp,
+    ) -> Next<'a> {
+        self.try_peek(log, current, now).unwrap_or_else(|error| {
             tracing::warn!("Consumer {:?} cannot read its stream: {error}", self.config().name);
             Next::NotBefore(now + READ_RETRY)
         })
     }
 
     #[inline(always)]
-    fn try_peek<'a>(&mut self, log: &'a MessageLog, now: Timestamp) -> Result<Next<'a>, Error> {
+    fn try_peek<'a, 'log>(
+        &mut self,
+        log: &'log MessageLog,
+        current: &'a mut Option<Message<'log>>,
+        now: Timestamp,
+    ) -> Result<Next<'a>, Error> {
         let pending = self.pending(log)?;
         let consumer_seq = self.progress().delivered().consumer_seq + 1;
         while let Some(seq) = self.schedule.first_due() {
-            if let Some(stored) = log.get(seq)? {
+            if let Some(message) = log.get(seq)? {
+                let stored = current.insert(message);
                 let deliveries =
                     self.progress().awaited().get(seq).map_or(1, |it| it.deliveries) + 1;
                 return Ok(Next::Ready(Delivery { stored, deliveries, consumer_seq, pending }));
@@ -182,7 +194,8 @@ impl Tracker {
         if limit > 0 && self.progress().awaited().len() as i64 >= limit {
             return Ok(Next::AwaitingAcks);
         }
-        let Some(stored) = self.backlog.first(&self.consumer, log)? else {
+        let is_found = self.backlog.read_first(&self.consumer, log, current)?;
+        let Some(stored) = current.as_ref().filter(|_| is_found) else {
             self.backlog.subtract(pending);
             return Ok(Next::Nothing);
         };
