@@ -14,6 +14,7 @@ mod differential;
 #[path = "../it/fixture.rs"]
 mod fixture;
 mod harness;
+mod jetstream;
 mod migration;
 mod mixed_cluster;
 mod monitoring;

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::fixture::eventually;
 use crate::harness::Kind::{Midge, Nats};
-use crate::harness::{Cluster, Node, Transcript, await_path, interpreter, output};
+use crate::harness::{Cluster, Node, Transcript, await_path, interpreter, nats_cli, output};
 
 const ACCOUNTS: &str = "system_account: SYS
 accounts {
@@ -29,12 +29,8 @@ impl Desk {
     }
 
     fn nats(&self, node: &Node, user: &str, line: &str) -> Command {
-        let mut command = Command::new("nats");
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
-        command.env("HOME", self.home.path()).env("NATS_TIMEOUT", "20s");
-        command.env("NATS_URL", format!("nats://{}", node.client));
+        let mut command = nats_cli(node, self.home.path(), line);
         command.env("NATS_USER", user).env("NATS_PASSWORD", "secret");
-        command.args(line.split(' '));
         command
     }
 

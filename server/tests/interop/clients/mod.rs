@@ -6,12 +6,9 @@
 
 mod rust;
 
-use std::path::Path;
-use std::process::Command;
-
 use crate::certificates::Authority;
 use crate::harness::Kind::Midge;
-use crate::harness::{Cluster, Node, Transcript, interpreter, source};
+use crate::harness::{Cluster, Node, Transcript, go_program, interpreter};
 
 const FEATURES: [&str; 8] = [
     "wrong password: refused",
@@ -26,11 +23,7 @@ const FEATURES: [&str; 8] = [
 
 #[test]
 fn go() {
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-client");
-    let mut build = Command::new("go");
-    build.current_dir(source("go")).args(["build", "-o"]).arg(&program);
-    assert!(build.status().unwrap().success());
-    drive(|arguments| Transcript::of_process(Command::new(program).args(arguments)));
+    drive(|arguments| Transcript::of_process(go_program("client").args(arguments)));
 }
 
 #[test]

@@ -62,6 +62,11 @@ impl Node {
         Self::start(kind, format!("{kind:?}"), config)
     }
 
+    /// A node in no cluster, with a store in its own folder.
+    pub fn with_jetstream(kind: Kind) -> Self {
+        Self::alone(kind, "jetstream { store_dir: store }")
+    }
+
     fn start(kind: Kind, name: String, config: &str) -> Self {
         let (client, monitoring) = (free_address(), free_address());
         let config = format!("listen: {client}\nhttp: {monitoring}\n{config}");
@@ -130,6 +135,12 @@ impl Node {
         // These fail only if the process is gone already.
         let _ = self.process.kill();
         let _ = self.process.wait();
+    }
+
+    pub fn kill_and_restart(&mut self) {
+        self.kill();
+        self.process = spawn(Kind::Midge, self.host.as_ref(), &self.folder);
+        self.await_ready();
     }
 
     pub fn enter_lame_duck_mode(&self) {

@@ -3,13 +3,15 @@
 mod cluster;
 mod network;
 mod program;
+mod requests;
 
 use std::thread::sleep;
 use std::time::Duration;
 
 pub use cluster::{Cluster, Kind, Node};
 pub use network::{Host, in_private_network};
-pub use program::{Transcript, interpreter, output, source};
+pub use program::{Transcript, go_program, interpreter, nats_cli, output};
+pub use requests::{request, request_json};
 
 use crate::fixture::{Wire, eventually};
 

@@ -1,13 +1,14 @@
 //! Runs programs that are not servers, and reads what they print.
 
 use std::io::{BufRead, BufReader};
-use std::iter;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::Duration;
+use std::{env, iter};
 
+use super::Node;
 use crate::fixture::eventually;
 
 /// Generous, since a browser may have to start on a busy machine.
@@ -21,6 +22,25 @@ pub fn source(path: &str) -> PathBuf {
 pub fn interpreter(program: &str, script: &str) -> Command {
     let mut command = Command::new(program);
     command.arg(source(script)).env("PYTHONUNBUFFERED", "1");
+    command
+}
+
+/// Builds the Go program in this folder below `go`.
+pub fn go_program(folder: &str) -> Command {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("go-{folder}"));
+    let mut build = Command::new("go");
+    build.current_dir(source("go").join(folder)).args(["build", "-o"]).arg(&program);
+    assert!(build.status().unwrap().success());
+    Command::new(program)
+}
+
+/// The official CLI, with no settings but the node's address and an empty `home`.
+pub fn nats_cli(node: &Node, home: &Path, line: &str) -> Command {
+    let mut command = Command::new("nats");
+    command.env_clear().env("PATH", env::var_os("PATH").unwrap());
+    command.env("HOME", home).env("NATS_TIMEOUT", "20s");
+    command.env("NATS_URL", format!("nats://{}", node.client));
+    command.args(line.split(' '));
     command
 }
 

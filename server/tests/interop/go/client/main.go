@@ -1,4 +1,4 @@
-// The client program for nats.go. See ../clients/mod.rs for what it must print.
+// The client program for nats.go. See ../../clients/mod.rs for what it must print.
 package main
 
 import (
