@@ -4,6 +4,7 @@
 
 mod answers;
 mod deliberate;
+mod jetstream;
 mod script;
 
 use std::env;
@@ -59,10 +60,14 @@ fn across_stream_imports() {
     compare(config, &["a", "b"], &[deliberate::sets_a_maximum]);
 }
 
+fn conversation_count() -> u64 {
+    env::var("INTEROP_CONVERSATIONS").map_or(100, |count| count.parse().unwrap())
+}
+
 /// `avoided` tells the steps that, under this config, differ on purpose.
 fn compare(config: &str, users: &[&str], avoided: &[fn(&Step) -> bool]) {
     let nodes = [Midge, Nats].map(|kind| Node::alone(kind, config));
-    let count = env::var("INTEROP_CONVERSATIONS").map_or(100, |count| count.parse().unwrap());
+    let count = conversation_count();
     let mut failures = Vec::new();
     for seed in 0..count {
         let mut steps = script::conversation(seed, users);
