@@ -11,6 +11,7 @@ mod stream;
 mod accounts;
 mod config;
 mod connection;
+mod links;
 mod protocol;
 mod store;
 mod table;
@@ -18,6 +19,7 @@ mod table;
 pub use accounts::accounts;
 pub use config::config;
 pub use connection::connection;
+pub use links::links;
 pub use protocol::{client, headers, route, server};
 pub use store::store;
 pub use table::sublist;
@@ -32,6 +34,7 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("config", config),
     ("connection", connection),
     ("headers", headers),
+    ("links", links),
     ("route", route),
     ("server", server),
     ("store", store),

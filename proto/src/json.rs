@@ -181,9 +181,9 @@ document! {
         acc_is_sys: bool,
         /// Routes: the URL at which to dial the node.
         ip: Option<String>,
-        /// Routes: the interest that the node announces.
+        /// Routes: the interest that the node announces. Leaf links: what the dialler may receive.
         import: Option<SubjectRules>,
-        /// Routes: the interest that the node accepts.
+        /// Routes: the interest that the node accepts. Leaf links: what the dialler may send.
         export: Option<SubjectRules>,
         /// Routes: the connection is meant for this account alone.
         route_account: Option<String>,
@@ -197,6 +197,12 @@ document! {
         gateway_url: Option<String>,
         /// Routes: the dialects that a midge node speaks; 1 is gnatsd's and 2 is nats-server's.
         route_dialects: Vec<u8>,
+        /// `host:port` of leaf listeners: to a leaf the cluster's, to a peer the sender's.
+        leafnode_urls: Vec<String>,
+        /// Leaf links: a second INFO, with `connect_info`, confirms the login.
+        info_on_connect: bool,
+        /// Leaf links: the sender's setting for compression, such as `s2_auto`.
+        compression: Option<String>,
     }
 }
 
@@ -248,6 +254,24 @@ document! {
         cluster_dynamic: bool,
         /// Routes: as in [`Info`].
         lnoc: bool,
+        /// Leaf links: the dialler's id.
+        server_id: Option<String>,
+        /// Leaf links: its own name for the account that the link carries.
+        remote_account: Option<String>,
+        /// Leaf links: subjects that it does not want to be sent.
+        deny_pub: Vec<String>,
+        /// Leaf links: it is the hub, although it dials.
+        is_hub: bool,
+        /// Leaf links: it wants to know nothing of the acceptor's other links.
+        isolate: bool,
+        /// Leaf links: it has JetStream.
+        jetstream: bool,
+        /// Leaf links: its JetStream domain.
+        domain: Option<String>,
+        /// Leaf links: its own version, if it is a midge node.
+        midge_version: Option<String>,
+        /// Leaf links: the largest message that a midge node accepts.
+        max_payload: Option<usize>,
     }
 }
 

@@ -242,7 +242,18 @@ impl Side for Route {
 
 #[inline(always)]
 fn parse_rmsg<'a>(cursor: &mut Cursor<'a>, has_headers: bool) -> Result<RouteOp<'a>, Stop> {
-    let (account, subject) = (Word(cursor.word()?), cursor.subject()?);
+    let account = Word(cursor.word()?);
+    let (groups, message) = parse_with_groups(cursor, has_headers)?;
+    Ok(RouteOp::Rmsg { account, groups, message })
+}
+
+/// Reads a message from its subject on.
+#[inline(always)]
+pub(crate) fn parse_with_groups<'a>(
+    cursor: &mut Cursor<'a>,
+    has_headers: bool,
+) -> Result<(Groups<'a>, Message<'a>), Stop> {
+    let subject = cursor.subject()?;
     if let [marker @ (b'|' | b'+'), b' ' | b'\t', ..] = cursor.rest() {
         let mut list = *cursor;
         list.word()?;
@@ -264,14 +275,10 @@ fn parse_rmsg<'a>(cursor: &mut Cursor<'a>, has_headers: bool) -> Result<RouteOp<
                 has_headers.then_some(words[0].0),
                 cursor::number(words[1].0)?,
             )?;
-            return Ok(RouteOp::Rmsg { account, groups, message });
+            return Ok((groups, message));
         }
     }
-    Ok(RouteOp::Rmsg {
-        account,
-        groups: Groups::default(),
-        message: cursor.message(subject, has_headers)?,
-    })
+    Ok((Groups::default(), cursor.message(subject, has_headers)?))
 }
 
 #[inline(never)]
@@ -290,15 +297,22 @@ fn parse_interest<'a>(
     origin: Option<Word<&'a [u8]>>,
 ) -> Result<RouteOp<'a>, Stop> {
     let (account, subject) = (Word(cursor.word()?), Subject(cursor.word()?));
-    let queue = match cursor.optional_word()? {
-        Some(queue) => Some((Word(queue), cursor::number(cursor.word()?)? as u32)),
-        None => None,
-    };
-    cursor.end()?;
+    let queue = parse_weighted_queue(cursor)?;
     Ok(match origin {
         Some(origin) => RouteOp::LeafInterest { origin, account, subject, queue },
         None => RouteOp::Interest { account, subject, queue },
     })
+}
+
+type WeightedQueue<'a> = Option<(Word<&'a [u8]>, u32)>;
+
+/// Reads `[queue weight]` to the end of the line.
+pub(crate) fn parse_weighted_queue<'a>(cursor: &mut Cursor<'a>) -> Result<WeightedQueue<'a>, Stop> {
+    let queue = match cursor.optional_word()? {
+        Some(queue) => Some((Word(queue), cursor::number(cursor.word()?)? as u32)),
+        None => None,
+    };
+    cursor.end().map(|()| queue)
 }
 
 /// Writes what follows the verb and origin of a 2.x message, up to its payload.
@@ -310,6 +324,12 @@ fn encode_routed(
     message: &Message<'_>,
 ) {
     out.put(account.0);
+    encode_with_groups(out, groups, message);
+}
+
+/// Writes a message from the blank before its subject up to its payload.
+#[inline(always)]
+pub(crate) fn encode_with_groups(out: &mut impl Buffer, groups: Groups<'_>, message: &Message<'_>) {
     encode::argument(out, message.subject.0);
     if groups.is_empty() {
         message.encode_reply(out);
@@ -322,7 +342,7 @@ fn encode_routed(
 }
 
 /// `words` are those before the queue.
-fn encode_interest(
+pub(crate) fn encode_interest(
     out: &mut impl Buffer,
     verb: &[u8],
     words: [Option<&[u8]>; 3],

@@ -7,6 +7,8 @@ mod cluster;
 pub mod config;
 mod jetstream;
 mod jwt;
+mod leaf;
+mod link;
 #[doc(hidden)]
 pub mod logging;
 mod login;

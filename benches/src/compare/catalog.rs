@@ -8,13 +8,14 @@ use super::figure::Figure::{Bandwidth, CpuEach, MemoryEach, PeakMemory, TimeEach
 use super::load::Disturbance::{BcryptStorm, Departure, Polling, StuckReader, TlsStorm};
 use super::load::Exchange::{Requests, Stream};
 use super::load::Feature::{
-    Bcrypt, Import, JetStream, LargePayloads, Mapping, Monitoring, Permissions, Tls, WebSocket,
+    Bcrypt, Import, JetStream, LargePayloads, Leaf, Mapping, Monitoring, Permissions, Tls,
+    WebSocket,
 };
 use super::load::Layout::{Across, Everywhere};
 use super::load::SyncInterval::{Always, TwoMinutes};
 use super::load::Work::{
-    AsyncNats, Backlog, Beside, Bystander, Connect, ConnectIdle, Fetch, Idle, NatsBench, Publish,
-    Request, Subscribe,
+    AsyncNats, Backlog, Beside, Bystander, Connect, ConnectIdle, Fetch, Idle, LinkIdle, NatsBench,
+    Publish, Request, Subscribe,
 };
 use super::load::{Comparison, Consumption, IdleClients, Load, Pace, Publishing, StreamWork, Work};
 use super::shapes::*;
@@ -91,6 +92,7 @@ fn core() -> Vec<Load> {
         load("route", "Across a route: 1 to 1", flood(pair(128))).on(Across(2)).times(6.0),
         load("route-fanout", "Across routes: fan-out to 10", flood(fan_out(10))).on(Across(3)).times(4.0),
         load("route-queue", "Across routes: queue of 12", flood(queue_groups(1, 12))).on(Across(3)).times(5.0),
+        load("leaf", "Across a leaf link: 1 to 1", flood(pair(128))).on(Across(2)).with(Leaf).times(5.0),
         load("request", "Requests, one caller", Request(1)).times(2.5),
         load("request50", "Requests, 50 callers", Request(50)).times(3.0),
         load("route-request", "Requests across a route", Request(1)).on(Across(2)).times(2.5),
@@ -104,6 +106,7 @@ fn core() -> Vec<Load> {
         load("mapping", "Subject mapping", flood(heard_through("mapped.>"))).with(Mapping).times(2.0),
         load("monitoring", "/connz with 1,000 connections", Fetch(&["/connz"])).with(Monitoring).among(idle_clients(1000, 1000)).times(2.0),
         load("connection-memory", "Memory per idle connection", ConnectIdle(idle_clients(5000, 0))).judged_by(MemoryEach).at_most(1500.0).heavy(3),
+        load("leaf-memory", "Memory per idle leaf link", LinkIdle(2000)).with(Leaf).judged_by(MemoryEach).times(10.0).heavy(3),
         load("subscription-memory", "Memory per subscription", ConnectIdle(idle_clients(10, 300_000))).judged_by(MemoryEach).at_most(176.0).heavy(3),
     ]
 }

@@ -57,7 +57,7 @@ pub(super) struct Deployment {
     launches: Vec<Launch>,
     embedded: Option<midge_server::Node>,
     pub(super) placement: Placement,
-    /// The first node's monitoring or WebSocket port, if the feature has one.
+    /// The first node's monitoring, WebSocket or leaf port, if the feature has one.
     pub(super) extra_port: u16,
     /// Dropped after the nodes, which therefore spend no time on their leaving.
     pub(super) idle_clients: Vec<Client>,
@@ -82,7 +82,7 @@ impl Deployment {
             if let Some((name, value)) = spec.flag {
                 launch = launch.flag(name, value);
             }
-            if size > 1 {
+            if size > 1 && load.feature != Feature::Leaf {
                 // With JetStream, nats-server takes the size of the cluster from its list of routes.
                 let seeds =
                     if let Feature::JetStream(_) = load.feature { size } else { index.min(1) };
@@ -182,6 +182,10 @@ fn configure(
         Feature::WebSocket => format!("websocket {{ listen: \"127.0.0.1:{port}\", no_tls: true }}"),
         Feature::Permissions => PERMISSIONS.to_owned(),
         Feature::Import => IMPORT.to_owned(),
+        Feature::Leaf if index == 0 => format!("leafnodes {{ listen: \"127.0.0.1:{port}\" }}"),
+        Feature::Leaf => {
+            format!("leafnodes {{ remotes: [{{ url: \"nats://127.0.0.1:{port}\" }}] }}")
+        }
         Feature::Mapping => MAPPING.to_owned(),
         Feature::JetStream(sync) => {
             let (name, store) = (node_name(index), directory.join(node_name(index)));

@@ -38,6 +38,8 @@ pub(super) enum Work {
     Connect,
     /// Idle clients connect. An operation is a subscription or, without any, a connection.
     ConnectIdle(IdleClients),
+    /// Opens this many leaf links that then say nothing.
+    LinkIdle(usize),
     /// These monitoring endpoints are fetched in turn.
     Fetch(&'static [&'static str]),
     Idle,
@@ -167,6 +169,8 @@ pub(super) enum Feature {
     Import,
     /// `bench.X.Y.Z` becomes `mapped.Y.X.Z`.
     Mapping,
+    /// The first node is a hub, and any others are its leaves and in no cluster.
+    Leaf,
     JetStream(SyncInterval),
 }
 
@@ -209,7 +213,9 @@ impl Load {
             Work::Publish(_, Pace::Flood | Pace::OnePerWrite) => (Figure::Rate, false),
             Work::Publish(..) => (Figure::P99, false),
             Work::Request(_) | Work::Fetch(_) => (Figure::Rate, false),
-            Work::Subscribe(_) | Work::Connect | Work::ConnectIdle(_) => (Figure::Rate, true),
+            Work::Subscribe(_) | Work::Connect | Work::ConnectIdle(_) | Work::LinkIdle(_) => {
+                (Figure::Rate, true)
+            }
             Work::AsyncNats(_) | Work::NatsBench(_) => (Figure::Rate, false),
             Work::Idle => (Figure::ServerBusy, false),
             Work::Beside(..) => (Figure::Kept, true),

@@ -8,6 +8,7 @@ mod chart;
 mod deployment;
 mod disturbance;
 mod figure;
+mod leaf_links;
 mod libraries;
 mod load;
 mod meter;

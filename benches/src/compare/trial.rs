@@ -18,7 +18,7 @@ use super::load::{Disturbance, IdleClients, Load, Pace, Work};
 use super::meter::Meter;
 use super::settings::Settings;
 use super::shapes::{SIZE, SUBJECT, numbered_subscriptions};
-use super::{libraries, streams};
+use super::{leaf_links, libraries, streams};
 use crate::names::{name, subscription};
 use crate::usage;
 
@@ -148,6 +148,7 @@ impl<'a> Trial<'a> {
             }
             Work::Subscribe(count) => self.subscribe(count).await,
             Work::ConnectIdle(idle_clients) => self.connect_idle(idle_clients).await,
+            Work::LinkIdle(count) => self.link_idle(count).await,
             Work::Backlog { readers, bytes } => self.backlog(readers, bytes).await,
             Work::Connect => {
                 let endpoint = &self.deployment.placement.senders[0];
@@ -245,6 +246,19 @@ impl<'a> Trial<'a> {
         let count = idle_clients.subscriptions.max(idle_clients.connections);
         let mut sample = meter.finish(&self.deployment, count as u64);
         if let Some((before, after)) = before.zip(self.deployment.total(usage::memory)) {
+            sample.insert(Figure::MemoryEach, (after - before) / count as f64);
+        }
+        Ok(sample)
+    }
+
+    async fn link_idle(&self, count: usize) -> Result<Sample> {
+        let (port, memory) = (self.deployment.extra_port, || self.deployment.total(usage::memory));
+        // The first link makes a server set up things that it needs only once.
+        let _first = leaf_links::open(port, 0..1).await?;
+        let (before, meter) = (memory(), Meter::start(&self.deployment));
+        let _links = leaf_links::open(port, 1..count + 1).await?;
+        let mut sample = meter.finish(&self.deployment, count as u64);
+        if let Some((before, after)) = before.zip(memory()) {
             sample.insert(Figure::MemoryEach, (after - before) / count as f64);
         }
         Ok(sample)

@@ -6,6 +6,7 @@ mod documents;
 mod filters;
 mod grammar;
 mod headers;
+mod leaves;
 mod lengths;
 mod properties;
 mod routes;

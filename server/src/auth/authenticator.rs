@@ -12,35 +12,11 @@ use midge_proto::{Connect, Secret};
 use super::claimed::guard_callout;
 use super::credentials::{Credentials, Evidence};
 use super::distinguished_name::DistinguishedName;
+use super::entrance::Entrance;
 use super::permissions::Permissions;
 use super::secret::{Password, Receipt, is_signed, refuse};
 use crate::config::{self, AuthCallout, GLOBAL_ACCOUNT, Options, Proof};
 use crate::transport::{CertificateNames, Offload};
-
-/// The port that a client came through.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Entrance {
-    Standard,
-    WebSocket,
-}
-
-impl Entrance {
-    /// Its name in `allowed_connection_types`.
-    pub fn connection_type(self) -> &'static str {
-        match self {
-            Self::Standard => "STANDARD",
-            Self::WebSocket => "WEBSOCKET",
-        }
-    }
-
-    pub fn is_websocket(self) -> bool {
-        self == Self::WebSocket
-    }
-
-    pub fn is_leaf(self) -> bool {
-        !matches!(self, Self::Standard | Self::WebSocket)
-    }
-}
 
 /// Who a connection is. All of it comes from the configuration or a trusted JWT.
 #[derive(Clone)]
@@ -63,7 +39,7 @@ impl Identity {
         }
     }
 
-    fn unrestricted(user: Option<&str>) -> Self {
+    pub fn unrestricted(user: Option<&str>) -> Self {
         Self {
             account: GLOBAL_ACCOUNT.into(),
             user: user.map(Arc::from),
@@ -112,9 +88,23 @@ struct Users {
 impl Authenticator {
     pub fn new(options: &Options, listener: Entrance) -> Self {
         let node = &options.authorization;
-        let websocket = options.websocket.as_ref().filter(|_| listener == Entrance::WebSocket);
-        let tls = websocket.map_or(&options.tls, |websocket| &websocket.tls);
+        let websocket = options.websocket.as_ref().filter(|_| listener.is_websocket());
+        let leaf = options.leafnodes.listener.as_ref().filter(|_| listener.is_leaf());
+        let tls =
+            leaf.map(|leaf| &leaf.tls).or(websocket.map(|it| &it.tls)).unwrap_or(&options.tls);
         let maps_certificates = tls.as_ref().is_some_and(|tls| tls.verify_and_map);
+        if let Some(leaf) = leaf.filter(|leaf| !leaf.users.is_empty()) {
+            let method = Method::Users(Users::new(&leaf.users, listener, maps_certificates, None));
+            return Self {
+                method,
+                anonymous: None,
+                is_required: true,
+                is_delegated: false,
+                digest: 0,
+                entrance: listener,
+                timeout: leaf.auth_timeout,
+            };
+        }
         let own =
             websocket.filter(|websocket| websocket.token.is_some() || websocket.user.is_some());
         let (token, user) = own.map_or((&node.token, &node.user), |own| (&own.token, &own.user));
@@ -131,7 +121,8 @@ impl Authenticator {
                 node.callout.as_ref(),
             )),
             (None, None) if node.users.is_empty() && !node.is_delegated() => {
-                Method::Open(Identity::unrestricted(None))
+                let account = leaf.map_or(GLOBAL_ACCOUNT, |leaf| &leaf.account).into();
+                Method::Open(Identity { account, ..Identity::unrestricted(None) })
             }
             (None, None) => {
                 // Where certificates identify users, a name alone is no proof on another listener.
@@ -164,7 +155,10 @@ impl Authenticator {
             entrance: listener,
             anonymous: default_user
                 .or_else(|| allows_anonymous.then(|| Identity::unrestricted(None))),
-            timeout: websocket.and_then(|websocket| websocket.auth_timeout).unwrap_or(node.timeout),
+            timeout: leaf
+                .map(|leaf| leaf.auth_timeout)
+                .or(websocket.and_then(|websocket| websocket.auth_timeout))
+                .unwrap_or(node.timeout),
         }
     }
 
@@ -187,6 +181,11 @@ impl Authenticator {
     /// How long a login may wait for a lookup or a callout service.
     pub fn time_allowed(&self) -> Duration {
         self.timeout
+    }
+
+    /// Whether JWTs or a callout service have the last word on this listener.
+    pub fn is_delegated(&self) -> bool {
+        self.is_delegated
     }
 
     pub fn entrance(&self) -> Entrance {
@@ -269,6 +268,8 @@ impl Users {
         let may_connect = |user: &&config::User| match listener {
             Entrance::Standard => user.connection_types.standard,
             Entrance::WebSocket => user.connection_types.websocket,
+            Entrance::Leaf => user.connection_types.leafnode,
+            Entrance::LeafWebSocket => user.connection_types.leafnode_websocket,
         };
         let mut users = Self { by_subject: maps_certificates.then(Vec::new), ..Self::default() };
         // Thousands of users may have the same permissions, which are then compiled once.

@@ -7,20 +7,20 @@ mod claimed;
 mod credentials;
 mod details;
 mod distinguished_name;
+mod entrance;
 mod grants;
-#[allow(dead_code, reason = "for leaf sessions")]
 mod link_rights;
 mod permissions;
 mod rules;
 mod secret;
 mod template;
 
-pub(crate) use authenticator::{Authenticator, Entrance, Identity, is_route_authorized};
+pub(crate) use authenticator::{Authenticator, Identity, is_route_authorized};
 pub(crate) use claimed::{CALLOUT_SUBJECT, guard_callout, permissions_of};
 pub(crate) use credentials::Credentials;
 pub(crate) use details::LoginDetails;
+pub(crate) use entrance::Entrance;
 pub(crate) use grants::ResponseGrants;
-#[allow(unused_imports, reason = "for leaf sessions")]
 pub(crate) use link_rights::{
     Admission, DomainBoundary, LOOP_PROBE_PREFIX, LinkEnd, LinkRights, behind_gateway,
 };

@@ -91,7 +91,6 @@ impl Permissions {
 
     /// What may be published and what may be received, as a leaf's INFO lists them. A user who
     /// may send responses has no allow list there, since the leaf cannot know their subjects.
-    #[allow(dead_code, reason = "for leaf sessions")]
     pub fn describe(&self) -> [SubjectRules; 2] {
         let [mut publish, subscribe] = [&self.publish, &self.subscribe]
             .map(|side| SubjectRules { allow: side.allow.texts(), deny: side.deny.texts() });

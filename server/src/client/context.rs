@@ -1,7 +1,8 @@
 //! What all client sessions of a node share, and how the node reaches them.
 
-use std::sync::Arc;
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -16,7 +17,7 @@ use super::settings::Settings;
 use crate::broker::{Broker, Client};
 use crate::logging::Throttle;
 use crate::login::Logins;
-use crate::transport::{CloseReason, Offload};
+use crate::transport::{CloseReason, Established, Offload};
 
 /// The nats-server release whose core protocol midge speaks. INFO gives it as `version`.
 pub const PROTOCOL_VERSION: &str = "2.15.0";
@@ -66,6 +67,8 @@ pub(crate) struct Requirements {
     pub tls_verify: bool,
 }
 
+type ServeLeaf = Box<dyn Fn(Established, SocketAddr) + Send + Sync>;
+
 pub(crate) struct ClientContext {
     pub node: NodeIdentity,
     pub broker: Arc<Broker>,
@@ -80,6 +83,7 @@ pub(crate) struct ClientContext {
     pub(super) sessions: TaskTracker,
     /// For the failures of connections that never said who they are.
     pub(super) strangers: Throttle,
+    pub(super) serve_leaf: OnceLock<ServeLeaf>,
 }
 
 impl ClientContext {
@@ -104,7 +108,16 @@ impl ClientContext {
             closing,
             sessions,
             strangers,
+            serve_leaf: OnceLock::new(),
         }
+    }
+
+    /// Sets who takes over the WebSocket connections that ask for `/leafnode`.
+    pub(crate) fn divert_leaves(
+        &self,
+        to: impl Fn(Established, SocketAddr) + Send + Sync + 'static,
+    ) {
+        self.serve_leaf.get_or_init(|| Box::new(to));
     }
 
     pub(crate) fn presence(&self) -> Arc<Presence> {

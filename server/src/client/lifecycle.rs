@@ -84,6 +84,12 @@ async fn open<F: Future<Output = Option<Established>>>(
         .inspect_err(|&reason| unlist(&context, &client, Ending { reason, discarded: 0 }, 0))
         .ok()?;
 
+    if let Some(serve_leaf) = context.serve_leaf.get().filter(|_| established.is_leaf) {
+        context.registry.forget(&client);
+        serve_leaf(established, address);
+        return None;
+    }
+
     client.note_transport(&established);
     let mut session = Session {
         liveness: Liveness::new(Instant::now(), port.ping_interval),

@@ -185,8 +185,26 @@ impl Registry {
         }
     }
 
-    pub(super) fn next_id(&self) -> u64 {
+    pub(crate) fn next_id(&self) -> u64 {
         self.last_id.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Raises the event for a leaf link that has opened or closed. Links are listed elsewhere.
+    pub(crate) fn note_leaf(&self, link: &Arc<Client>, is_open: bool) {
+        let account = link.profile.lock().account.clone();
+        if let Some(account) = account.filter(|account| &**account != GLOBAL_ACCOUNT) {
+            let event = if is_open { ClientEvent::Connected } else { ClientEvent::Disconnected };
+            self.state.lock().emit(event(link.clone(), account));
+        }
+    }
+
+    /// Unlists a connection that has turned out to be no client's.
+    pub(super) fn forget(&self, client: &Client) {
+        let mut state = self.state.lock();
+        state.node.connections -= usize::from(state.open.remove(&client.id).is_some());
+        if state.open.is_empty() {
+            self.emptied.notify_waiters();
+        }
     }
 
     /// Lists a new connection, and returns how many there now are.

@@ -75,10 +75,6 @@ impl Settings {
     /// The strictest of the node's limits, the account's and those that JWTs set.
     pub(super) fn limits(&self, login: &Login) -> AccountLimits {
         let own = self.account_limits.get(&*login.identity.account).copied().unwrap_or_default();
-        own.stricter(login.limits()).stricter(AccountLimits {
-            max_subscriptions: self.options.max_subscriptions,
-            max_payload: Some(self.options.max_payload),
-            ..AccountLimits::default()
-        })
+        own.stricter(login.limits()).within(&self.options)
     }
 }

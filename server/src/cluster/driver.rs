@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::mpsc;
-use tokio::time::{sleep_until, timeout};
+use tokio::time::sleep_until;
 use tokio_util::task::TaskTracker;
 
 use super::membership::{Dial, Event};
@@ -89,12 +89,8 @@ impl Driver {
 
     async fn dial(self, dial: Dial) {
         let address = dial.address;
-        let attempt = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await;
-        match attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
-            Ok(socket) => {
-                transport::tune(&socket);
-                self.serve(socket, address, Some(dial));
-            }
+        match transport::connect(address, CONNECT_TIMEOUT).await {
+            Ok(socket) => self.serve(socket, address, Some(dial)),
             Err(error) => {
                 self.warn(format_args!("No route to {address}: {error}"));
                 let was_refused = error.kind() == io::ErrorKind::ConnectionRefused;
@@ -139,7 +135,8 @@ impl Driver {
             }
             (Some(tls), Some(dial)) => {
                 let aliases = settings.certificate_aliases(dial);
-                tls.connect(socket, &dial.endpoint.host, aliases, &self.offload)
+                tls.dialler
+                    .connect(socket, &dial.endpoint.host, aliases, &self.offload)
                     .await
                     .map(Established::tls)
             }

@@ -15,12 +15,13 @@ use tokio::sync::{mpsc, watch};
 
 use super::link::Link;
 use super::membership::{Action, ClusterName, Dial, Event, LinkId, Membership};
-use super::peer::{ClientUrls, ServerId};
+use super::peer::{ListenerUrls, ServerId};
 use super::profile::{Profile, Settings};
-use super::view::{RouteTotals, RouteView};
+use super::view::RouteView;
 use crate::auth::Permissions;
 use crate::broker::Broker;
 use crate::config::Address;
+use crate::link::LinkTotals;
 use crate::logging::Throttle;
 use crate::transport::FailureLog;
 use crate::transport::{CloseReason, Outbox};
@@ -42,7 +43,7 @@ pub struct ClusterView {
     /// The cluster's name.
     pub name: String,
     /// Where the other nodes take clients.
-    pub peer_urls: ClientUrls,
+    pub peer_urls: ListenerUrls,
     /// False while a starting node does not know its peers' interest yet.
     pub is_ready: bool,
 }
@@ -65,7 +66,7 @@ struct State {
     last_link: LinkId,
     tick_at: Option<Instant>,
     /// What the links that have ended carried.
-    past: RouteTotals,
+    past: LinkTotals,
     is_stopped: bool,
 }
 
@@ -84,12 +85,12 @@ impl Mesh {
             links: BTreeMap::new(),
             last_link: 0,
             tick_at: None,
-            past: RouteTotals::default(),
+            past: LinkTotals::default(),
             is_stopped: false,
         };
         let view = ClusterView {
             name: name.text.clone(),
-            peer_urls: ClientUrls::default(),
+            peer_urls: ListenerUrls::default(),
             is_ready: false,
         };
         let (commands, inbox) = mpsc::unbounded_channel();
@@ -157,7 +158,7 @@ impl Mesh {
     pub fn close_link(&self, now: Instant, link: &Link, reason: CloseReason) {
         let mut state = self.state.lock();
         state.links.remove(&link.id);
-        state.past.add_ended(link, reason);
+        state.past.add_ended(&link.received, &link.outbox, reason);
         drop(state);
         self.list_peers();
         self.report(now, Event::Closed(link.id));
@@ -222,10 +223,10 @@ impl Mesh {
         live.filter_map(|link| RouteView::of(link, &state.membership)).collect()
     }
 
-    pub fn totals(&self) -> RouteTotals {
+    pub fn totals(&self) -> LinkTotals {
         let state = self.state.lock();
         let mut totals = state.past;
-        state.links.values().for_each(|link| totals.add_traffic(link));
+        state.links.values().for_each(|link| totals.add_traffic(&link.received, &link.outbox));
         totals
     }
 

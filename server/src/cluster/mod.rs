@@ -2,7 +2,7 @@
 //!
 //! | Part | Its job |
 //! |---|---|
-//! | `membership`, `handshake`, `liveness` | Decide whom to dial, which connection to keep and when a peer is gone |
+//! | `membership`, `handshake` | Decide whom to dial, and which connection to keep |
 //! | `dialect` | Translates interest and messages between the broker and the wire |
 //! | `session`, `mesh` | Apply those to one connection, and to all of them |
 //! | `driver` | Owns the sockets and the clock |
@@ -15,7 +15,6 @@ mod driver;
 mod handshake;
 mod hangup;
 mod link;
-mod liveness;
 mod membership;
 mod mesh;
 mod peer;
@@ -23,6 +22,7 @@ mod profile;
 mod session;
 #[cfg(test)]
 mod simulation;
+mod socketless;
 mod view;
 
 use std::sync::Arc;
@@ -36,11 +36,13 @@ use tokio_util::task::TaskTracker;
 use self::driver::Driver;
 pub(crate) use self::mesh::ClusterView;
 use self::mesh::Mesh;
-pub(crate) use self::peer::{ClientUrls, DialectKind, ServerId};
+pub(crate) use self::peer::{DialectKind, ListenerUrls, ServerId};
 pub(crate) use self::profile::Settings;
-pub(crate) use self::view::{RouteTotals, RouteView};
+pub(crate) use self::socketless::RouteEnd;
+pub(crate) use self::view::RouteView;
 use crate::broker::Broker;
 use crate::config::Address;
+use crate::link::LinkTotals;
 use crate::transport::{Listener, Offload, Workers};
 
 /// This node's part in a cluster.
@@ -80,7 +82,7 @@ impl Cluster {
     }
 
     /// Where this node's clients could connect instead.
-    pub fn client_urls(&self, view: &ClusterView) -> ClientUrls {
+    pub fn client_urls(&self, view: &ClusterView) -> ListenerUrls {
         self.mesh.profile().client_urls(&view.peer_urls)
     }
 
@@ -112,7 +114,7 @@ impl Cluster {
         self.mesh.routes()
     }
 
-    pub fn totals(&self) -> RouteTotals {
+    pub fn totals(&self) -> LinkTotals {
         self.mesh.totals()
     }
 }

@@ -11,11 +11,9 @@ use url::{Host, Url};
 
 use crate::broker::NamedOrigins;
 use crate::config::Address;
+use crate::link::TRACING_PROTO;
 
 const MAX_GOSSIPED_URLS: usize = 8;
-
-/// The `proto` of a node that reports on traced messages.
-pub const TRACING_PROTO: i32 = 3;
 
 /// A node's identity, which is new at every start.
 pub type ServerId = Arc<str>;
@@ -77,13 +75,31 @@ pub fn route_url(address: &Address) -> String {
     format!("nats-route://{address}/")
 }
 
-/// The `host:port` of client listeners.
+/// The `host:port` of the listeners for clients and leaves.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct ClientUrls {
+pub struct ListenerUrls {
     /// For clients on TCP, with or without TLS.
     pub tcp: Vec<String>,
     /// For clients on WebSocket.
     pub websocket: Vec<String>,
+    /// For leaves on TCP.
+    pub leaf: Vec<String>,
+}
+
+impl ListenerUrls {
+    /// These, and then those of `others` that are not among them.
+    pub fn followed_by(mut self, others: &Self) -> Self {
+        let lists = [
+            (&mut self.tcp, &others.tcp),
+            (&mut self.websocket, &others.websocket),
+            (&mut self.leaf, &others.leaf),
+        ];
+        for (own, others) in lists {
+            let new: Vec<_> = others.iter().filter(|url| !own.contains(url)).cloned().collect();
+            own.extend(new);
+        }
+        self
+    }
 }
 
 /// Another node.
@@ -106,7 +122,7 @@ pub struct Peer {
     pub wants_login: bool,
     /// Where others can dial the peer.
     pub endpoint: Address,
-    pub urls: ClientUrls,
+    pub urls: ListenerUrls,
     /// The JSON of the INFO that tells other nodes of it.
     pub introduction: Vec<u8>,
 }
@@ -130,6 +146,7 @@ impl Peer {
         // The receiver learns these again first hand, and gnatsd takes only 4 KiB in a line.
         introduction.connect_urls.truncate(MAX_GOSSIPED_URLS);
         introduction.ws_connect_urls.clear();
+        introduction.leafnode_urls.clear();
         Self {
             id: info.server_id.as_str().into(),
             name: name.clone(),
@@ -146,9 +163,10 @@ impl Peer {
             },
             wants_login: info.auth_required,
             endpoint,
-            urls: ClientUrls {
+            urls: ListenerUrls {
                 tcp: info.connect_urls.clone(),
                 websocket: info.ws_connect_urls.clone(),
+                leaf: info.leafnode_urls.clone(),
             },
             introduction: serde_json::to_vec(&introduction).expect("plain fields always serialise"),
         }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use midge_proto::{Connect, Info, SubjectRules};
 
 use super::membership::{ClusterName, Dial, Source};
-use super::peer::{ClientUrls, DialectKind, DialectSet, TRACING_PROTO, route_url};
+use super::peer::{DialectKind, DialectSet, ListenerUrls, route_url};
 use crate::auth::is_hashed;
 use crate::config::{self, Address, Credentials, Options, Rule, Rules};
+use crate::link::TRACING_PROTO;
 use crate::transport::{OutputLimits, RouteTls, TlsError};
 
 /// What the options say about routes. A reload replaces it whole.
@@ -26,13 +27,14 @@ impl Settings {
         cluster: &config::Cluster,
         node: &Info,
         port: u16,
-        urls: ClientUrls,
+        urls: ListenerUrls,
     ) -> Result<Self, TlsError> {
         let bound = |address: &Address| Address::new(&address.host, address.port_or(port));
         let advertised = cluster.advertise.as_ref().map(bound);
         let ip = advertised.as_ref().map(route_url);
         let Address { host, port } = advertised.unwrap_or_else(|| bound(&cluster.listen));
-        let urls = if cluster.no_advertise { ClientUrls::default() } else { urls };
+        let leafnode_urls = urls.leaf.clone();
+        let urls = if cluster.no_advertise { ListenerUrls::default() } else { urls };
         let (proto, dialects) = match cluster.dialect {
             config::Dialect::Auto => (TRACING_PROTO, &[DialectKind::Gnatsd, DialectKind::Nats][..]),
             config::Dialect::Gnatsd => (1, &[DialectKind::Gnatsd][..]),
@@ -56,6 +58,7 @@ impl Settings {
             tls_verify: cluster.tls.is_some(),
             connect_urls: urls.tcp,
             ws_connect_urls: urls.websocket,
+            leafnode_urls,
             import: subject_rules(&cluster.permissions.import),
             export: subject_rules(&cluster.permissions.export),
             ..node.clone()
@@ -151,18 +154,13 @@ impl Profile {
     }
 
     /// What clients are offered: the peers' listeners, and this node's unless it is leaving.
-    pub fn client_urls(&self, peers: &ClientUrls) -> ClientUrls {
+    pub fn client_urls(&self, peers: &ListenerUrls) -> ListenerUrls {
         let Settings { info, cluster, .. } = &*self.settings;
-        let merge = |own: &[String], peers: &[String]| {
-            let own = if self.is_leaving { &[] } else { own };
-            own.iter().chain(peers.iter().filter(|url| !own.contains(url))).cloned().collect()
-        };
-        if cluster.no_advertise {
-            return ClientUrls::default();
-        }
-        ClientUrls {
-            tcp: merge(&info.connect_urls, &peers.tcp),
-            websocket: merge(&info.ws_connect_urls, &peers.websocket),
+        let (tcp, websocket) = (info.connect_urls.clone(), info.ws_connect_urls.clone());
+        match (cluster.no_advertise, self.is_leaving) {
+            (true, _) => ListenerUrls::default(),
+            (false, true) => peers.clone(),
+            (false, false) => ListenerUrls { tcp, websocket, leaf: Vec::new() }.followed_by(peers),
         }
     }
 

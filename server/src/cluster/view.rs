@@ -11,7 +11,7 @@ use super::link::{Admission, Link, Timing};
 use super::membership::Membership;
 use super::peer::{DialectKind, ServerId};
 use crate::broker;
-use crate::transport::{CloseReason, Traffic};
+use crate::transport::Traffic;
 
 /// One route.
 #[derive(Clone)]
@@ -65,29 +65,5 @@ impl RouteView {
             received: link.received.read(),
             sent: link.outbox.sent.read(),
         })
-    }
-}
-
-/// Counts over all the routes that this node has ever had.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct RouteTotals {
-    pub received: Traffic,
-    pub sent: Traffic,
-    /// Routes that were cut for their backlog.
-    pub slow_consumers: u64,
-    /// Routes that were dropped for their silence.
-    pub stale: u64,
-}
-
-impl RouteTotals {
-    pub(super) fn add_traffic(&mut self, link: &Link) {
-        self.received += link.received.read();
-        self.sent += link.outbox.sent.read();
-    }
-
-    pub(super) fn add_ended(&mut self, link: &Link, reason: CloseReason) {
-        self.add_traffic(link);
-        self.slow_consumers += u64::from(reason.is_slow_consumer());
-        self.stale += u64::from(reason == CloseReason::Stale);
     }
 }

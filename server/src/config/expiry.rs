@@ -17,9 +17,15 @@ impl Options {
     pub(crate) fn tls_blocks(&self) -> impl Iterator<Item = (&'static str, &Tls)> {
         let cluster = self.cluster.as_ref().and_then(|cluster| cluster.tls.as_ref());
         let websocket = self.websocket.as_ref().and_then(|websocket| websocket.tls.as_ref());
-        [("client", self.tls.as_ref()), ("cluster", cluster), ("websocket", websocket)]
-            .into_iter()
-            .filter_map(|(listener, tls)| Some((listener, tls?)))
+        let leaf = self.leafnodes.listener.as_ref().and_then(|leaf| leaf.tls.as_ref());
+        [
+            ("leaf", leaf),
+            ("client", self.tls.as_ref()),
+            ("cluster", cluster),
+            ("websocket", websocket),
+        ]
+        .into_iter()
+        .filter_map(|(listener, tls)| Some((listener, tls?)))
     }
 
     /// Fails if a certificate has expired. That refuses a check or a reload. A start only logs

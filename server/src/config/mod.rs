@@ -13,13 +13,14 @@ mod source;
 mod syntax;
 mod transform;
 mod validate;
+mod validate_leaves;
 mod validate_tokens;
 
 pub use error::ConfigError;
 use error::Result;
 #[doc(hidden)]
 pub use flags::Command;
-pub(crate) use keys::AccountHashes;
+pub(crate) use keys::{AccountHashes, resolve_leaf_hashes};
 #[doc(hidden)]
 pub use mapping::Mapped;
 pub use mapping::{Destination, Mapping};

@@ -14,7 +14,7 @@ use super::{
 /// Lengths travel as signed 32-bit numbers in other implementations.
 const MAX_LENGTH: usize = i32::MAX as usize;
 
-fn require(holds: bool, key: &'static str, reason: impl Into<String>) -> Result<()> {
+pub(super) fn require(holds: bool, key: &'static str, reason: impl Into<String>) -> Result<()> {
     if holds { Ok(()) } else { Err(ConfigError::new(reason).in_key(key)) }
 }
 
@@ -26,6 +26,7 @@ impl Options {
         self.validate_http()?;
         validate_tokens::validate(self)?;
         self.validate_accounts()?;
+        self.validate_leaves()?;
         self.validate_jetstream()?;
         self.validate_users()
     }
@@ -50,8 +51,14 @@ impl Options {
         }
         let route_pings = self.cluster.as_ref().map(|cluster| cluster.ping_interval);
         let websocket_pings = self.websocket.as_ref().and_then(|websocket| websocket.ping_interval);
-        let mut intervals =
-            [Some(self.ping_interval), route_pings, websocket_pings].into_iter().flatten();
+        let mut intervals = [
+            Some(self.ping_interval),
+            Some(self.leafnodes.ping_interval),
+            route_pings,
+            websocket_pings,
+        ]
+        .into_iter()
+        .flatten();
         require(
             intervals.all(|interval| !interval.is_zero()),
             "ping_interval",
@@ -85,6 +92,7 @@ impl Options {
             self.websocket
                 .as_ref()
                 .map(|websocket| ("websocket", &websocket.listen, websocket.tls.as_ref())),
+            self.leafnodes.listener.as_ref().map(|it| ("leafnodes", &it.listen, it.tls.as_ref())),
             self.monitor.as_ref().map(|monitor| ("http_port", &monitor.listen, None)),
         ];
         let mut taken: Vec<&Address> = Vec::new();

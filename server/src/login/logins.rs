@@ -38,8 +38,10 @@ impl Logins {
         // Boxed, so that other logins need no room for their state.
         Ok(match (&authorization.operator, &authorization.callout) {
             (Some(mode), _) => Box::pin(self.admit_by_chain(applicant, mode)).await?,
-            (None, Some(callout)) => Box::pin(self.admit_by_callout(applicant, callout)).await?,
-            (None, None) => {
+            (None, Some(callout)) if applicant.authenticator.is_delegated() => {
+                Box::pin(self.admit_by_callout(applicant, callout)).await?
+            }
+            (None, _) => {
                 Login::configured(self.configured(applicant).await.ok_or(Refusal::Credentials)?)
             }
         })
@@ -60,7 +62,11 @@ impl Logins {
                 &self.offload,
             );
             let identity = verdict.await.filter(|identity| {
-                authorization.callout.as_ref().is_none_or(|callout| is_exempt(identity, callout))
+                authorization
+                    .callout
+                    .as_ref()
+                    .filter(|_| authenticator.is_delegated())
+                    .is_none_or(|callout| is_exempt(identity, callout))
             });
             return Ok(Login::configured(identity.ok_or(Refusal::Credentials)?));
         };
@@ -86,6 +92,13 @@ impl Logins {
         };
         let (terms, basis) = judged.map_err(|fault| user.refusal(fault))?;
         Ok(Login::granted(user.clone(), terms, basis, applicant, Some(earlier)))
+    }
+
+    /// In operator mode, makes sure that the node has the account which it is about to link.
+    pub async fn load_account(&self, name: &str) -> Result<(), String> {
+        let Some(resolver) = self.resolver.get() else { return Ok(()) };
+        let key = name.parse().map_err(|_| format!("{name:?} is no public account NKey"))?;
+        resolver.load(key).await.map_err(|error| format!("cannot load the account {name}: {error}"))
     }
 
     async fn configured(&self, applicant: &Applicant<'_>) -> Option<Identity> {

@@ -29,7 +29,6 @@ const SUMMARIES: &[(&str, Answer)] = &[
     ("/varz", |node, _| Ok(Reply::json(node.varz()))),
     ("/accountz", |node, query| node.accountz(&query.text("acc")).map(Reply::json)),
     ("/accstatz", account_statistics),
-    ("/leafz", |node, _| Ok(Reply::json(node.leafz()))),
     ("/gatewayz", |node, _| Ok(Reply::json(node.gatewayz()))),
 ];
 
@@ -38,6 +37,7 @@ const LISTINGS: &[(&str, Answer)] = &[
     ("/connz", |node, query| node.connz(query.connz()?).map(Reply::json)),
     ("/routez", |node, query| Ok(Reply::json(node.routez(query.listing()? != Listing::None)))),
     ("/jsz", |node, query| Ok(Reply::json(node.jsz(&query.jsz()?)))),
+    ("/leafz", |node, query| Ok(Reply::json(node.leafz(&query.leafz()?)))),
     ("/subsz", |node, query| node.subsz(query.subsz()?).map(Reply::json)),
     ("/subscriptionsz", |node, query| node.subsz(query.subsz()?).map(Reply::json)),
 ];
@@ -103,5 +103,5 @@ fn health(node: &Observer, query: Query<'_>) -> Result<Reply, BadOption> {
 
 fn account_statistics(node: &Observer, query: Query<'_>) -> Result<Reply, BadOption> {
     let includes_unused = query.flag("unused")?;
-    Ok(Reply::json(node.accstatz(|account| includes_unused || account.conns > 0)))
+    Ok(Reply::json(node.accstatz(|account| includes_unused || account.total_conns > 0)))
 }

@@ -24,6 +24,7 @@ pub(super) fn render(node: &Observer) -> Reply {
     describe_traffic(&mut scrape, &load);
     describe_trouble(&mut scrape, node, &load);
     describe_routes(&mut scrape, &load.routes);
+    describe_leaves(&mut scrape, &load);
     describe_accounts(&mut scrape, &node.accstatz(|_| true).account_statz);
 
     let (mut registry, mut body) = (Registry::default(), String::new());
@@ -82,8 +83,9 @@ fn describe_traffic(scrape: &mut Scrape, load: &Load) {
     let rows = [
         (kind("client"), clients.received, clients.sent),
         (kind("route"), routes.received, routes.sent),
+        (kind("leaf"), load.leaf_totals.received, load.leaf_totals.sent),
     ];
-    scrape.traffic("midge", "clients and routes", &rows);
+    scrape.traffic("midge", "clients, routes and leaf links", &rows);
 }
 
 fn describe_trouble(scrape: &mut Scrape, node: &Observer, load: &Load) {
@@ -101,11 +103,13 @@ fn describe_trouble(scrape: &mut Scrape, node: &Observer, load: &Load) {
     scrape
         .counter("midge_slow_consumers", "Connections cut for their backlog.")
         .labelled(&[("kind", "client")], clients.slow_consumers() as f64)
-        .labelled(&[("kind", "route")], routes.slow_consumers as f64);
+        .labelled(&[("kind", "route")], routes.slow_consumers as f64)
+        .labelled(&[("kind", "leaf")], load.leaf_totals.slow_consumers as f64);
     scrape
         .counter("midge_stale_connections", "Connections dropped for their silence.")
         .labelled(&[("kind", "client")], clients.closed(CloseReason::Stale) as f64)
-        .labelled(&[("kind", "route")], routes.stale as f64);
+        .labelled(&[("kind", "route")], routes.stale as f64)
+        .labelled(&[("kind", "leaf")], load.leaf_totals.stale as f64);
     scrape
         .counter("midge_authentication_failures", "Clients closed for their credentials.")
         .is(clients.closed(CloseReason::AuthenticationFailure) as f64);
@@ -139,6 +143,19 @@ fn describe_routes(scrape: &mut Scrape, routes: &[RouteView]) {
     });
     let rows: Vec<_> = routes.iter().map(|it| (labels(it), it.received, it.sent)).collect();
     scrape.traffic("midge_route", "the peer", &rows);
+}
+
+/// Leaves choose their own names and may be thousands, so they get no series of their own.
+fn describe_leaves(scrape: &mut Scrape, load: &Load) {
+    let spokes = load.leaves.iter().filter(|peer| peer.is_spoke()).count();
+    scrape
+        .gauge("midge_leaf_links", "Open leaf links, by this node's role.")
+        .labelled(&[("role", "hub")], (load.leaves.len() - spokes) as f64)
+        .labelled(&[("role", "spoke")], spokes as f64);
+    let pending: usize = load.leaves.iter().map(|peer| peer.client.outbox.pending()).sum();
+    scrape
+        .gauge("midge_leaf_pending_bytes", "Bytes waiting to be written to leaf links.")
+        .is(pending as f64);
 }
 
 fn describe_accounts(scrape: &mut Scrape, accounts: &[AccountStats]) {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use url::form_urlencoded;
 
 use crate::jetstream::{HealthOptions, JszOptions};
-use crate::snapshot::{BadOption, ConnzOptions, State, SubszOptions};
+use crate::snapshot::{BadOption, ConnzOptions, LeafzOptions, State, SubszOptions};
 
 #[derive(Clone, Copy)]
 pub(super) struct Query<'a>(pub &'a str);
@@ -72,6 +72,13 @@ impl<'a> Query<'a> {
             user: self.text("user").into(),
             acc: self.text("acc").into(),
             filter_subject: self.text("filter_subject").into(),
+        })
+    }
+
+    pub(super) fn leafz(self) -> Result<LeafzOptions, BadOption> {
+        Ok(LeafzOptions {
+            subscriptions: self.listing()? != Listing::None,
+            account: self.text("acc").into(),
         })
     }
 

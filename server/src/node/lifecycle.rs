@@ -10,12 +10,13 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
-use super::Addresses;
 use super::monitoring::Monitoring;
 use super::peering::{self, Peering};
+use super::{Addresses, leaves};
 use crate::client::{ClientContext, Settings};
 use crate::config::{ConfigError, Options};
 use crate::jetstream::JetStream;
+use crate::leaf::{self, Leaves};
 use crate::monitor::Security;
 use crate::system::ReloadRequest;
 use crate::transport::{CloseReason, Workers};
@@ -53,6 +54,7 @@ pub(super) struct Core {
     /// Absent if the node has no route listener.
     pub peering: Option<Arc<Peering>>,
     pub jetstream: Option<Arc<JetStream>>,
+    pub leaves: Arc<Leaves>,
     pub monitoring: Monitoring,
     pub workers: Workers,
     /// The thread for everything that is not a message: membership, monitoring, timers.
@@ -87,7 +89,7 @@ impl Core {
             (load.clone().ok_or(ReloadError::NoSource)?, self.options.borrow().clone());
         // A large configuration takes seconds, and this thread must go on answering health checks.
         let prepared = spawn_blocking(move || prepare_reload(&read, &running)).await;
-        let (options, settings) = prepared.map_err(|_| ReloadError::Stopped)??;
+        let (options, settings, leaf_settings) = prepared.map_err(|_| ReloadError::Stopped)??;
         let route_settings = peering::settings(&options, &self.context, self.addresses)?;
         let security = Security::new(&options)?;
 
@@ -103,11 +105,14 @@ impl Core {
         if let Some((peering, settings)) = self.peering.as_ref().zip(route_settings) {
             peering.reload(settings);
         }
+        self.leaves.reload(leaf_settings, &self.workers, &self.control);
         self.context.reconfigure(settings).await;
         self.options.send_replace(options.clone());
         if let Some((resolver, mode)) = resolver {
             resolver.reload(mode).await;
         }
+        let cluster = self.peering.as_ref().map(|peering| &*peering.cluster);
+        leaves::tell(&self.leaves, &options, self.addresses, cluster);
         self.monitoring.finish_reload(options, security);
         Ok(())
     }
@@ -121,6 +126,7 @@ impl Core {
                 info!("Entering lame duck mode, stop accepting new clients");
             }
         }
+        self.leaves.make_no_more_links();
         for acceptor in acceptors {
             acceptor.abort();
             _ = acceptor.await;
@@ -145,6 +151,7 @@ impl Core {
             _ = spawn_blocking(move || jetstream.stop()).await;
         }
         self.context.close_all().await;
+        self.leaves.shut_down().await;
         if let Some(peering) = &self.peering {
             peering.shut_down().await;
         }
@@ -177,10 +184,13 @@ impl Core {
 }
 
 /// Reads and checks the new configuration, and compiles its users and permissions.
-fn prepare_reload(load: &Load, running: &Options) -> Result<(Arc<Options>, Settings), ReloadError> {
+fn prepare_reload(
+    load: &Load,
+    running: &Options,
+) -> Result<(Arc<Options>, Settings, leaf::Settings), ReloadError> {
     let options = Arc::new(load()?);
     options.validate()?;
     options.check_expiry()?;
     running.check_reload(&options)?;
-    Ok((options.clone(), Settings::new(options)?))
+    Ok((options.clone(), Settings::new(options.clone())?, leaf::Settings::new(options)?))
 }

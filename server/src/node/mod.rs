@@ -3,6 +3,7 @@
 mod accounts;
 mod addresses;
 mod housekeeping;
+mod leaves;
 mod lifecycle;
 mod monitoring;
 mod peering;

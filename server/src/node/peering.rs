@@ -6,9 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Addresses;
-use super::addresses::connect_urls;
+use super::addresses::listener_urls;
 use crate::client::ClientContext;
-use crate::cluster::{ClientUrls, Cluster, Settings};
+use crate::cluster::{Cluster, Settings};
 use crate::config::Options;
 use crate::transport::TlsError;
 
@@ -28,13 +28,7 @@ pub(super) fn settings(
     let Some((cluster, bound)) = options.cluster.as_ref().zip(addresses.cluster) else {
         return Ok(None);
     };
-    let websocket = options.websocket.as_ref().zip(addresses.websocket);
-    let urls = ClientUrls {
-        tcp: connect_urls(&options.host, options.client_advertise.as_ref(), addresses.client),
-        websocket: websocket
-            .map(|(it, bound)| connect_urls(&it.listen.host, it.advertise.as_ref(), bound))
-            .unwrap_or_default(),
-    };
+    let urls = listener_urls(options, addresses);
     Settings::new(options, cluster, &context.node.info(), bound.port(), urls).map(Some)
 }
 

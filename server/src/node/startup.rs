@@ -11,13 +11,14 @@ use tracing::info;
 use super::lifecycle::{Core, Load};
 use super::monitoring::Monitoring;
 use super::peering::{self, Peering};
-use super::{Addresses, accounts, housekeeping};
+use super::{Addresses, accounts, housekeeping, leaves};
 use crate::auth::Entrance;
 use crate::broker::{Broker, ServerIdentity};
 use crate::client::{self, ClientContext, NodeIdentity, PROTOCOL_VERSION, Settings};
 use crate::cluster::Cluster;
 use crate::config::{Address, ConfigError, Options};
 use crate::jetstream::{JetStream, Recovery, StoreError};
+use crate::leaf;
 use crate::monitor::Security;
 use crate::snapshot::{Observer, Ports};
 use crate::transport::{self, Budget, Listener, Offload, RouteTls, TlsError, Workers};
@@ -62,12 +63,14 @@ pub(super) fn check(options: &Options) -> Result<(), StartError> {
     options.check_expiry()?;
     // A start builds this later, along with what needs the bound route port.
     options.cluster.as_ref().map(RouteTls::new).transpose()?;
+    leaf::Settings::new(Arc::new(options.clone()))?;
     Ok(())
 }
 
 pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, StartError> {
     let options = Arc::new(options);
     let (settings, security) = prepare(&options)?;
+    let leaf_settings = leaf::Settings::new(options.clone())?;
     if let Err(expired) = options.check_expiry() {
         tracing::error!("Peers will refuse this node: {expired}");
     }
@@ -100,7 +103,15 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         options.cluster.as_ref().map(|it| bind(&it.listen, local.cluster, &control)).transpose()?;
     let monitor =
         options.monitor.as_ref().map(|it| bind(&it.listen, local.monitor, &control)).transpose()?;
+    let leaf_port = options
+        .leafnodes
+        .listener
+        .as_ref()
+        .map(|it| bind(&it.listen, local.leafnodes, &control))
+        .transpose()?
+        .map(Listener::leaving_reserve);
     let addresses = Addresses {
+        leafnodes: leaf_port.as_ref().map(Listener::address),
         client: clients.address(),
         cluster: routes.as_ref().map(Listener::address),
         monitor: monitor.as_ref().map(Listener::address),
@@ -135,9 +146,17 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
     let current_options = watch::Sender::new(options.clone());
     accounts::start(&current_options, &context, jetstream.as_ref(), cluster.as_deref(), &control)
         .map_err(StartError::Resolver)?;
+    let leaves = leaves::new(leaf_settings, &context, addresses, offload.clone());
+    leaves::tell(&leaves, &options, addresses, cluster.as_deref());
     let ports = Ports { cluster: port_of(addresses.cluster), monitor: port_of(addresses.monitor) };
-    let observer =
-        Observer::new(context.clone(), cluster, jetstream.clone(), options.clone(), ports);
+    let observer = Observer::new(
+        context.clone(),
+        cluster,
+        leaves.clone(),
+        jetstream.clone(),
+        options.clone(),
+        ports,
+    );
     let (monitoring, reloads) = Monitoring::start(observer, monitor, security, offload, &control);
 
     let mut acceptors = Vec::new();
@@ -172,17 +191,35 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
         addresses,
         context: context.clone(),
         peering,
+        leaves,
         jetstream,
         monitoring,
         workers,
         control,
     });
+    start_leaves(&core, leaf_port);
     core.control.spawn(housekeeping::run(context, core.jetstream.clone()));
     core.control.spawn(core.clone().serve_reloads(reloads));
     core.control.spawn(core.clone().supervise(acceptors));
     stop_on_failure.disarm();
     info!("Server is ready");
     Ok(core)
+}
+
+fn start_leaves(core: &Core, listener: Option<Listener>) {
+    let Core { leaves, workers, control, .. } = core;
+    if let Some((listener, config)) =
+        listener.zip(core.options.borrow().leafnodes.listener.as_ref())
+    {
+        let address = Address::new(&config.listen.host, listener.address().port());
+        info!("Listening for leafnode connections on {address}");
+        control.spawn(leaves.clone().listen(listener, workers.clone()));
+    }
+    if let Some(peering) = &core.peering {
+        let (options, cluster) = (core.options.subscribe(), peering.cluster.clone());
+        control.spawn(leaves::follow(leaves.clone(), options, core.addresses, cluster));
+    }
+    leaves.dial(workers, control);
 }
 
 pub(super) fn new_context(

@@ -1,10 +1,11 @@
-//! Whole client connections on the real broker, with no socket, for fuzzing.
+//! Whole client connections, routes and leaf links on the real broker, with no socket, for fuzzing.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures::channel::mpsc;
@@ -15,9 +16,12 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_util::io::StreamReader;
 
 use super::{Addresses, startup};
+use crate::broker::{Broker, ServerIdentity};
 use crate::client::{self, Settings};
+use crate::cluster::RouteEnd;
 use crate::config::Options;
-use crate::transport::{CloseReason, Established, Offload, Reader, Stream, Writer};
+use crate::leaf::{LeafEnd, LeafNode};
+use crate::transport::{Budget, CloseReason, Established, Offload, Reader, Stream, Writer};
 
 /// Enough for a session to log in, act on what it read, and flush.
 const POLLS_IN_A_TURN: usize = 4;
@@ -42,7 +46,13 @@ pub fn converse<'a, const N: usize>(
         ..options
     };
     let address = SocketAddr::from((Ipv4Addr::LOCALHOST, options.port));
-    let addresses = Addresses { client: address, cluster: None, monitor: None, websocket: None };
+    let addresses = Addresses {
+        client: address,
+        cluster: None,
+        monitor: None,
+        websocket: None,
+        leafnodes: None,
+    };
     let settings = Settings::new(Arc::new(options)).expect("there is no TLS");
     let context = Arc::new(startup::new_context(settings, addresses, Offload::default()));
     context.opened.cancel();
@@ -78,6 +88,35 @@ pub fn converse<'a, const N: usize>(
         (context.broker.inspect().subscriptions(), context.broker.budget().used()),
         (own_subscriptions, 0)
     );
+    recorders.map(|recorder| std::mem::take(&mut *recorder.0.lock()))
+}
+
+/// Gives a new node a route that has yet to send its CONNECT (0), a leaf (1) and a hub (2). In each
+/// turn, the peer of that number sends those bytes. Then all hang up. Returns what each was sent.
+///
+/// # Panics
+///
+/// If a session panics, or leaves interest or a pending byte behind.
+pub fn converse_with_links<'a>(turns: impl IntoIterator<Item = (usize, &'a [u8])>) -> [Vec<u8>; 3] {
+    let (now, recorders) = (Instant::now(), <[Recorder; 3]>::default());
+    let new_broker = || Arc::new(Broker::new(ServerIdentity::default(), Budget::new(usize::MAX)));
+    let (broker, unheard) = (new_broker(), || Box::new(Recorder::default()));
+    let [to_route, to_leaf, to_hub] = recorders.clone().map(Box::new);
+    let node = LeafNode::new(broker.clone(), "node", Some("middle"), 0);
+    let [_, leaf] =
+        LeafNode::new(new_broker(), "leaf", Some("edge"), 1).dial(now, &node, [unheard(), to_leaf]);
+    let [hub, _] =
+        node.dial(now, &LeafNode::new(new_broker(), "hub", None, 2), [to_hub, unheard()]);
+    let (mut route, mut links) = (RouteEnd::accept(now, broker.clone(), to_route), [leaf, hub]);
+    for (peer, bytes) in turns {
+        match peer {
+            0 => route.feed(now, bytes),
+            _ => links[peer - 1].feed(now, bytes),
+        }
+    }
+    route.end(now);
+    links.into_iter().for_each(|link| LeafEnd::end(link, now));
+    assert_eq!((broker.inspect().subscriptions(), broker.budget().used()), (0, 0));
     recorders.map(|recorder| std::mem::take(&mut *recorder.0.lock()))
 }
 

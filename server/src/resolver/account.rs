@@ -85,6 +85,7 @@ fn limits(claimed: &jwt::Limits) -> AccountLimits {
         max_connections: claimed.conn.try_into().ok(),
         max_subscriptions: claimed.subs.try_into().ok(),
         max_payload: claimed.payload.try_into().ok(),
+        max_leafnodes: claimed.leaf.try_into().ok(),
     }
 }
 

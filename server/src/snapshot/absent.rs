@@ -18,10 +18,6 @@ struct Absent<'a> {
 }
 
 impl Observer {
-    pub(crate) fn leafz(&self) -> impl Serialize {
-        Absent { stamp: self.stamp(), fields: json!({"leafnodes": 0, "leafs": []}) }
-    }
-
     pub(crate) fn gatewayz(&self) -> impl Serialize {
         let fields = json!({"outbound_gateways": {}, "inbound_gateways": {}});
         Absent { stamp: self.stamp(), fields }

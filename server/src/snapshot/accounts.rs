@@ -88,7 +88,7 @@ pub(crate) struct AccountStats {
     pub conns: usize,
     leafnodes: usize,
     /// Clients and leaf nodes together.
-    total_conns: usize,
+    pub total_conns: usize,
     pub num_subscriptions: usize,
     pub slow_consumers: u64,
     pub sent: Traffic,
@@ -121,7 +121,7 @@ impl Observer {
             expired: loaded.as_ref().is_some_and(|it| it.jwt.token.has_expired(jwt::now())),
             complete: true,
             jetstream_enabled: account.jetstream.is_some() && config.options.jetstream.is_some(),
-            leafnode_connections: 0,
+            leafnode_connections: stats.leafnodes,
             client_connections: stats.conns,
             subscriptions: stats.num_subscriptions,
             mappings: account.mappings.iter().map(mapping).collect(),
@@ -140,12 +140,13 @@ impl Observer {
         let (broker, totals) = (&self.context.broker, self.context.registry.totals_of(name));
         let loaded = self.context.logins.resolver.get().and_then(|resolver| resolver.find(name));
         let given_name = loaded.map(|it| it.jwt.token.name.clone()).filter(|it| !it.is_empty());
+        let leafnodes = self.leaves.count_in(name);
         AccountStats {
             acc: name.into(),
             name: given_name.unwrap_or_else(|| name.into()),
             conns: totals.connections,
-            leafnodes: 0,
-            total_conns: totals.connections,
+            leafnodes,
+            total_conns: totals.connections + leafnodes,
             num_subscriptions: broker.account(name).map_or(0, |account| account.subscriptions()),
             slow_consumers: totals.slow_consumers(),
             sent: totals.sent,

@@ -15,11 +15,13 @@ use crate::client::ClientContext;
 use crate::cluster::Cluster;
 use crate::config::{Account, Options};
 use crate::jetstream::{HealthOptions, JetStream, Reporter, Unhealthy};
+use crate::leaf::Leaves;
 
 /// Takes the snapshots of one node.
 pub(crate) struct Observer {
     pub context: Arc<ClientContext>,
     pub cluster: Option<Arc<Cluster>>,
+    pub leaves: Arc<Leaves>,
     pub(super) jetstream: Option<Arc<JetStream>>,
     pub start: Timestamp,
     pub(super) ports: Ports,
@@ -109,6 +111,7 @@ impl Observer {
     pub(crate) fn new(
         context: Arc<ClientContext>,
         cluster: Option<Arc<Cluster>>,
+        leaves: Arc<Leaves>,
         jetstream: Option<Arc<JetStream>>,
         options: Arc<Options>,
         ports: Ports,
@@ -119,6 +122,7 @@ impl Observer {
         Self {
             context,
             cluster,
+            leaves,
             jetstream,
             start,
             ports,

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::absent::Empty;
 use super::format::{Uptime, is_default};
+use super::leaves::LeafBlock;
 use super::tokens::TrustedOperators;
 use super::{Observer, Stamp};
 use crate::client::PROTOCOL_VERSION;
@@ -30,7 +31,7 @@ struct Varz<'a> {
     #[serde(flatten)]
     operators: Option<TrustedOperators>,
     gateway: Empty,
-    leaf: Empty,
+    leaf: LeafBlock,
     mqtt: Empty,
     jetstream: Block<Overview>,
 }
@@ -127,8 +128,8 @@ struct ByKind {
 }
 
 impl ByKind {
-    fn new(clients: u64, routes: u64) -> Self {
-        Self { clients, routes, gateways: 0, leafs: 0 }
+    fn new(clients: u64, routes: u64, leafs: u64) -> Self {
+        Self { clients, routes, gateways: 0, leafs }
     }
 }
 
@@ -193,7 +194,7 @@ impl Observer {
             },
             operators: options.authorization.operator.as_ref().map(TrustedOperators::new),
             gateway: Empty {},
-            leaf: Empty {},
+            leaf: self.leaf_block(&options.leafnodes),
             mqtt: Empty {},
             jetstream: Block { settings: self.jetstream_overview() },
         }
@@ -261,7 +262,7 @@ impl Observer {
             subscriptions: load.subscriptions,
             routes: load.routes.len(),
             remotes: load.routes.len(),
-            leafnodes: 0,
+            leafnodes: load.leaves.len(),
             in_msgs: load.received().msgs,
             in_bytes: load.received().bytes,
             out_msgs: load.sent().msgs,
@@ -272,10 +273,18 @@ impl Observer {
             out_client_bytes: clients.sent.bytes,
             total_pending: budget.used(),
             slow_consumers: load.slow_consumers(),
-            stale_connections: stale_clients + routes.stale,
+            stale_connections: stale_clients + routes.stale + load.leaf_totals.stale,
             stalled_clients: budget.pacings(),
-            slow_consumer_stats: ByKind::new(clients.slow_consumers(), routes.slow_consumers),
-            stale_connection_stats: ByKind::new(stale_clients, routes.stale),
+            slow_consumer_stats: ByKind::new(
+                clients.slow_consumers(),
+                routes.slow_consumers,
+                load.leaf_totals.slow_consumers,
+            ),
+            stale_connection_stats: ByKind::new(
+                stale_clients,
+                routes.stale,
+                load.leaf_totals.stale,
+            ),
             http_req_stats: self.http_requests.lock().clone(),
         }
     }

@@ -11,9 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::client::System;
-use crate::client::ClientContext;
 use crate::cluster::{Cluster, ServerId};
-use crate::snapshot::AccountStats;
+use crate::snapshot::{AccountStats, Observer};
 
 /// Changes within this time of an announcement share the next, so a storm of clients causes few.
 const MIN_GAP: Duration = Duration::from_millis(5);
@@ -46,6 +45,8 @@ struct Count {
     acc: String,
     #[serde(default)]
     conns: u32,
+    #[serde(default)]
+    leafnodes: u32,
 }
 
 #[derive(Deserialize)]
@@ -54,25 +55,27 @@ struct Sender {
 }
 
 struct PeerCounts {
-    context: Arc<ClientContext>,
+    node: Arc<Observer>,
     peers: watch::Receiver<Vec<ServerId>>,
-    /// By account, each peer's connections.
-    counts: HashMap<String, HashMap<ServerId, u32>>,
+    /// By account, each peer's clients and leaf links.
+    counts: HashMap<String, HashMap<ServerId, [u32; 2]>>,
 }
 
 impl PeerCounts {
     /// Takes counts from present peers only. It keeps those of accounts that this node has not
     /// loaded, since their first login here must see them, and drops those that fall to 0.
     fn record(&mut self, announcement: &[u8]) {
-        let Ok(Count { server, acc, conns }) = serde_json::from_slice(announcement) else { return };
-        let may_exist = self.context.logins.resolver.get().is_some()
-            || self.context.broker.account(&acc).is_some();
+        let Ok(Count { server, acc, conns, leafnodes }) = serde_json::from_slice(announcement)
+        else {
+            return;
+        };
+        let may_exist = self.node.context.logins.resolver.get().is_some()
+            || self.node.context.broker.account(&acc).is_some();
         if may_exist && self.peers.borrow().contains(&server.id) {
             let counts = self.counts.entry(acc.clone()).or_default();
-            counts.insert(server.id, conns);
-            let total = sum(counts);
-            self.context.registry.set_remote_connections(&acc, total);
-            if total == 0 {
+            counts.insert(server.id, [conns, leafnodes]);
+            publish(&self.node, &acc, counts);
+            if counts.values().all(|count| *count == [0; 2]) {
                 self.counts.remove(&acc);
             }
         }
@@ -82,22 +85,22 @@ impl PeerCounts {
         let peers = self.peers.borrow_and_update().clone();
         for (account, counts) in &mut self.counts {
             counts.retain(|peer, _| peers.contains(peer));
-            self.context.registry.set_remote_connections(account, sum(counts));
+            publish(&self.node, account, counts);
         }
     }
 }
 
-fn sum(counts: &HashMap<ServerId, u32>) -> usize {
-    counts.values().map(|&count| count as usize).sum()
+/// Makes the peers' sums count towards the account's limits.
+fn publish(node: &Observer, account: &str, counts: &HashMap<ServerId, [u32; 2]>) {
+    let sum = |kind: usize| counts.values().map(|count| count[kind] as usize).sum();
+    node.context.registry.set_remote_connections(account, sum(0));
+    node.leaves.set_remote_count(account, sum(1));
 }
 
 pub(super) fn follow_peers(system: &System, cluster: &Cluster) {
     let mut announcements = system.listen(["$SYS.SERVER.ACCOUNT.*.CONNS".into()], BACKLOG);
-    let mut peer_counts = PeerCounts {
-        context: system.node.context.clone(),
-        peers: cluster.peers(),
-        counts: HashMap::new(),
-    };
+    let mut peer_counts =
+        PeerCounts { node: system.node.clone(), peers: cluster.peers(), counts: HashMap::new() };
     tokio::spawn(async move {
         loop {
             tokio::select! {

@@ -82,7 +82,7 @@ impl ClientInfo {
             rtt: rtt.map(|rtt| rtt.as_nanos() as u64),
             stop: None,
             login: login.as_deref().map(LoginRow::new),
-            kind: "Client",
+            kind: client.role(),
             client_type: client.kind(),
         }
     }

@@ -18,6 +18,7 @@ mod handshake_error;
 mod handshake_memory;
 mod handshakes;
 mod output;
+mod s2;
 mod stream;
 mod threads;
 mod tls;
@@ -28,10 +29,11 @@ pub(crate) use connections::connection::{Connection, Event};
 pub(crate) use connections::inbox::Consumed;
 pub(crate) use handshake_error::HandshakeError;
 pub(crate) use handshakes::charging::charge_handshake;
+pub(crate) use handshakes::dialling::{connect, open_tunnel};
 pub(crate) use handshakes::endpoint::Endpoint;
 pub(crate) use handshakes::established::Established;
 pub(crate) use handshakes::failure_log::FailureLog;
-pub(crate) use handshakes::listener::{Listener, tune};
+pub(crate) use handshakes::listener::Listener;
 pub(crate) use output::budget::Budget;
 pub(crate) use output::flush::Unflushed;
 pub(crate) use output::outbox::Outbox;
@@ -40,10 +42,13 @@ pub(crate) use output::staging::{Output, Staging, first_line};
 pub(crate) use output::traffic::{GroupMeter, Meter, Traffic};
 #[allow(unused_imports, reason = "for streams and mailboxes")]
 pub(crate) use output::{flush::Congestion, outbox::Taken};
-pub(crate) use stream::{Reader, Stream, Writer};
+pub(crate) use s2::{S2Control, compress};
+pub(crate) use stream::{Reader, Stream, Writer, read_line};
 pub(crate) use threads::memory_limit::usable_memory;
 pub(crate) use threads::offload::Offload;
 pub(crate) use threads::trimming::return_free_memory;
 pub(crate) use threads::workers::{Workers, start_thread};
 pub use tls::TlsError;
-pub(crate) use tls::{Acceptor, CertificateNames, RouteTls, TlsDetails, connector};
+pub(crate) use tls::{
+    Acceptor, CertificateNames, RouteTls, Secured, TlsDetails, TlsDialler, connector,
+};

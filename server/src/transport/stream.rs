@@ -1,6 +1,11 @@
 //! A connection as two byte streams, whatever carries them.
 
-use tokio::io::{AsyncRead, AsyncWrite};
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::{Buf, Bytes};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
@@ -19,6 +24,73 @@ impl Stream {
     pub fn plain(socket: TcpStream) -> Self {
         let (reader, writer) = socket.into_split();
         Self { reader: Box::new(reader), writer: Box::new(writer) }
+    }
+
+    /// Writes `bytes` now, for a handshake that has no outbox yet.
+    pub async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.writer.write_all(bytes).await?;
+        self.writer.flush().await
+    }
+
+    /// See [`read_line`].
+    pub async fn read_line(&mut self, start: &mut Vec<u8>, limit: usize) -> io::Result<usize> {
+        read_line(&mut self.reader, start, limit).await
+    }
+
+    /// Puts `bytes` back, to be read before anything else.
+    pub fn unread(self, bytes: &[u8]) -> Self {
+        if bytes.is_empty() {
+            return self;
+        }
+        let reader = Prefixed { first: Bytes::copy_from_slice(bytes), rest: self.reader };
+        Self { reader: Box::new(reader), writer: self.writer }
+    }
+}
+
+/// Reads into `start` until that holds a whole line, and returns the line's length. It may read
+/// past the line, but not past `limit`.
+pub(crate) async fn read_line(
+    reader: &mut (impl AsyncRead + Unpin),
+    start: &mut Vec<u8>,
+    limit: usize,
+) -> io::Result<usize> {
+    let mut limited = reader.take(limit as u64);
+    loop {
+        let searched = start.len();
+        start.reserve(1024);
+        if limited.read_buf(start).await? == 0 {
+            return Err(io::Error::other("the peer hung up, or its first line is too long"));
+        } else if let Some(end) = memchr::memchr(b'\n', &start[searched..]) {
+            return Ok(searched + end + 1);
+        }
+    }
+}
+
+struct Prefixed {
+    first: Bytes,
+    rest: Box<dyn Reader>,
+}
+
+impl Reader for Prefixed {
+    fn held(&self) -> usize {
+        self.first.len() + self.rest.held()
+    }
+}
+
+impl AsyncRead for Prefixed {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.first.is_empty() {
+            self.first = Bytes::new();
+            return Pin::new(&mut self.rest).poll_read(cx, out);
+        }
+        let count = self.first.len().min(out.remaining());
+        out.put_slice(&self.first[..count]);
+        self.first.advance(count);
+        Poll::Ready(Ok(()))
     }
 }
 

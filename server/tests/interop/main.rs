@@ -15,6 +15,7 @@ mod differential;
 mod fixture;
 mod harness;
 mod jetstream;
+mod leafnodes;
 mod migration;
 mod mixed_cluster;
 mod monitoring;

@@ -12,6 +12,7 @@ mod config;
 #[allow(dead_code)]
 mod fixture;
 mod isolation;
+mod leaf;
 mod loopback;
 mod monitor;
 mod overload;

@@ -23,6 +23,8 @@ pub(crate) struct Client {
     pub received: Meter,
     pub address: SocketAddr,
     pub is_websocket: bool,
+    /// Whether the connection carries a leaf link. Only descriptions of it read this.
+    pub is_leaf: bool,
     pub start: Timestamp,
     pub profile: Mutex<Profile>,
 }
@@ -92,6 +94,7 @@ impl Client {
             received: Meter::default(),
             address,
             is_websocket,
+            is_leaf: false,
             start: Timestamp::now(),
             profile: Mutex::new(profile),
         }
@@ -102,6 +105,11 @@ impl Client {
             let transport = Transport { tls: tls.clone(), forwarded_for: *forwarded_for };
             self.profile.lock().transport = Some(Box::new(transport));
         }
+    }
+
+    /// `Client` or `Leafnode`, as monitoring and events call them.
+    pub(crate) fn role(&self) -> &'static str {
+        if self.is_leaf { "Leafnode" } else { "Client" }
     }
 
     /// `nats` or `websocket`, as monitoring and events call them.

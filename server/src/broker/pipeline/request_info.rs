@@ -63,7 +63,7 @@ impl Caller<'_> {
                 ver: profile.version.as_deref(),
                 server: &node.identity.name,
                 cluster: node.cluster_name.load_full(),
-                kind: "Client",
+                kind: client.role(),
                 client_type: client.kind(),
             });
         let rtt = profile.as_ref().and_then(|(_, profile)| profile.rtt).unwrap_or_default();

@@ -13,9 +13,9 @@ use midge_proto::{Message, ParseError, RouteOp, Word};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::line_limit::{LineLimit, address_len};
 use crate::broker::{Batch, Dialect, InterestChange, InterestEvent, Link, LinkIn, LinkOut, Relay};
 use crate::config::GLOBAL_ACCOUNT;
+use crate::link::{LineLimit, address_len};
 use crate::transport::Output;
 use crate::two_generation_map::TwoGenerationMap;
 

@@ -4,8 +4,6 @@
 //! to are the broker's decisions, and the same in both.
 
 mod gnatsd;
-mod line_limit;
-mod marks;
 mod nats;
 
 use std::sync::Arc;
@@ -13,10 +11,13 @@ use std::sync::Arc;
 use midge_proto::{ParseError, RouteOp};
 
 use self::gnatsd::Gnatsd;
-use self::line_limit::LineLimit;
 use self::nats::Nats;
 use super::peer::{DialectKind, Peer};
 use crate::broker::{Batch, Dialect, Link};
+use crate::link::LineLimit;
+
+/// The longest line that gnatsd takes.
+const GNATSD_LINE: usize = 4096;
 
 /// The dialect of one route, which never changes.
 pub enum Translator {
@@ -26,7 +27,10 @@ pub enum Translator {
 
 impl Translator {
     pub fn new(kind: DialectKind, peer: &Peer) -> Self {
-        let limit = LineLimit::new(kind, peer);
+        let limit = match kind == DialectKind::Gnatsd && !peer.is_midge {
+            true => LineLimit::of_size(GNATSD_LINE, &peer.name),
+            false => LineLimit::new(&peer.name),
+        };
         match kind {
             DialectKind::Nats => Self::Nats(Arc::new(Nats::new(peer, limit))),
             DialectKind::Gnatsd => Self::Gnatsd(Arc::new(Gnatsd::new(limit))),

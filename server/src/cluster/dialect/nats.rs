@@ -10,13 +10,12 @@ use std::sync::Arc;
 use midge_proto::{Groups, Message, ParseError, RouteOp, WithdrawnInterest, Word};
 use smallvec::SmallVec;
 
-use super::line_limit::{LineLimit, MAX_WEIGHT, address_len, word_len};
-use super::marks::Marks;
 use crate::broker::{
     Batch, Dialect, InterestChange, InterestEvent, Link, LinkIn, LinkOut, NamedOrigins, Relay,
     RemoteSpec, queue_name,
 };
 use crate::cluster::peer::Peer;
+use crate::link::{LineLimit, MAX_WEIGHT, Marks, address_len, frame_with_groups, word_len};
 use crate::transport::Output;
 
 /// Stands for the leaf cluster of a peer that does not name it in every frame.
@@ -162,29 +161,12 @@ impl Nats {
         used: usize,
         out: &mut Output<'_>,
     ) {
-        let mut picks = outgoing.picks;
-        let mut marks = Marks { is_imported: outgoing.is_imported, retry: outgoing.retry.cloned() };
-        loop {
-            let words = if self.reads_marks { marks.words() } else { SmallVec::new() };
-            let mut names: SmallVec<[_; 8]> = words.iter().map(Word::borrowed).collect();
-            let mut len = used + names.iter().map(|name| name.as_bytes().len() + 1).sum::<usize>();
-            let fitting = picks.iter().take_while(|pick| {
-                len += pick.queue.as_bytes().len() + 1;
-                len <= self.limit.room
-            });
-            names.extend(fitting.map(|pick| pick.queue));
-            let listed = names.len() - words.len();
-            self.write(outgoing, Groups::new(&names), message, out);
-
-            picks = &picks[listed..];
-            if picks.is_empty() {
-                return;
-            } else if listed == 0 || !self.reads_marks {
-                // nats-server would give a second frame to its plain subscribers again.
-                return self.limit.warn(message.subject.as_bytes());
-            }
-            marks.retry.get_or_insert_default();
-        }
+        let groups: SmallVec<[_; 4]> = outgoing.picks.iter().map(|pick| pick.queue).collect();
+        let (is_imported, retry) = (outgoing.is_imported, outgoing.retry.cloned());
+        let marks = self.reads_marks.then_some(Marks { is_imported, retry });
+        frame_with_groups(&groups, marks, (&self.limit, &message, used), |groups| {
+            self.write(outgoing, groups, message, out);
+        });
     }
 }
 

@@ -7,7 +7,7 @@ use midge_proto::Info;
 
 use super::ClusterName;
 use crate::cluster::hangup::Hangup;
-use crate::cluster::peer::{self, ClientUrls, Peer, ServerId};
+use crate::cluster::peer::{self, ListenerUrls, Peer, ServerId};
 use crate::config::Address;
 
 /// One connection between two nodes. Later connections have greater numbers.
@@ -60,7 +60,7 @@ pub enum Action {
     /// Tell peers and clients the cluster's new name.
     Rename(ClusterName),
     /// Tell clients where the other nodes now are.
-    Advertise(ClientUrls),
+    Advertise(ListenerUrls),
     /// The node knows the cluster's interest, or has waited long enough: serve clients.
     ReleaseClients,
 }

@@ -22,7 +22,7 @@ use self::address_book::AddressBook;
 pub use self::event::{Action, Dial, Event, GossipedPeer, LinkId, Source};
 pub use self::name::ClusterName;
 use super::hangup::Hangup;
-use super::peer::{ClientUrls, Peer, ServerId};
+use super::peer::{ListenerUrls, Peer, ServerId};
 use crate::config::Address;
 
 /// The longest that a starting node keeps its first clients waiting.
@@ -47,7 +47,7 @@ pub struct Membership {
     routes: BTreeMap<LinkId, LinkRecord>,
     /// Links whose peer chooses which connection to keep, and has not chosen yet.
     offers: BTreeMap<LinkId, LinkRecord>,
-    advertised: ClientUrls,
+    advertised: ListenerUrls,
     hold_clients_until: Option<Instant>,
     regossip_at: Instant,
     rng: SmallRng,
@@ -74,7 +74,7 @@ impl Membership {
             addresses: AddressBook::new(SmallRng::from_rng(&mut rng)),
             routes: BTreeMap::new(),
             offers: BTreeMap::new(),
-            advertised: ClientUrls::default(),
+            advertised: ListenerUrls::default(),
             hold_clients_until: Some(now + STARTUP_HOLD),
             regossip_at: now + REGOSSIP_INTERVAL,
             rng,
@@ -261,14 +261,15 @@ impl Membership {
     }
 
     fn advertise(&mut self) {
-        let mut urls = ClientUrls::default();
+        let mut urls = ListenerUrls::default();
         for route in
             self.routes.values().filter(|route| !route.is_leaving && !route.awaits_our_login())
         {
             urls.tcp.extend_from_slice(&route.peer.urls.tcp);
             urls.websocket.extend_from_slice(&route.peer.urls.websocket);
+            urls.leaf.extend_from_slice(&route.peer.urls.leaf);
         }
-        for list in [&mut urls.tcp, &mut urls.websocket] {
+        for list in [&mut urls.tcp, &mut urls.websocket, &mut urls.leaf] {
             list.sort_unstable();
             list.dedup();
         }

@@ -248,7 +248,7 @@ fn a_lame_duck_is_unlisted_at_once_and_not_redialled() {
     node.greet(1, &nats("A", 1), None);
     let dial = dials(node.hear_of(1, "B", 2)).remove(0);
     node.greet(2, &nats("B", 2), Some(dial));
-    let urls = ClientUrls { tcp: vec!["A:4222".into()], websocket: vec![] };
+    let urls = ListenerUrls { tcp: vec!["A:4222".into()], ..ListenerUrls::default() };
     assert_eq!(node.step(Event::Leaving(2)), [Action::Advertise(urls)]);
     node.step(Event::Closed(2));
     node.step(Event::DialEnded { address: address(2), was_refused: false });

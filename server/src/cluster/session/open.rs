@@ -5,8 +5,7 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use midge_proto::{Control, Info, ParseError, Parser, ProtocolError, RouteOp, Side, SubjectRules};
@@ -18,17 +17,10 @@ use crate::cluster::dialect::Translator;
 use crate::cluster::hangup::Hangup;
 use crate::cluster::link::Admission;
 use crate::cluster::link::Link;
-use crate::cluster::liveness::{Health, Liveness};
 use crate::cluster::membership::{Event, GossipedPeer};
 use crate::cluster::peer::{DialectKind, Peer};
-use crate::transport::{Condition, Consumed, Traffic, Unflushed, first_line};
-
-/// How soon a snapshot that has filled the socket looks for room again.
-const SNAPSHOT_PAUSE: Duration = Duration::from_millis(1);
-
-/// Publishers may keep the socket full for ever. After this long the snapshot's next step is queued
-/// anyway, and the publishers are paced.
-const SNAPSHOT_MAX_WAIT: Duration = Duration::from_millis(20);
+use crate::link::{Health, Reading, Stop, Upkeep};
+use crate::transport::{Consumed, Unflushed, first_line};
 
 pub struct OpenRoute {
     peer: Arc<Peer>,
@@ -37,35 +29,10 @@ pub struct OpenRoute {
     route: Arc<broker::Link>,
     /// The interest that the peer accepts, as it last said.
     peer_export: Option<SubjectRules>,
-    /// Present while existing interest is being sent. PINGs and PONGs wait for its end, so that a
-    /// PONG tells either side that the other has all there is.
-    snapshot: Option<SnapshotCursor>,
-    last_snapshot_step: Instant,
-    owed_pongs: usize,
-    liveness: Liveness,
+    upkeep: Upkeep,
     /// Absent if the peer knows no pacing.
     pacing: Option<RoutePacing>,
-    /// The time of the next ping, or of the snapshot's next try.
-    wake_at: Instant,
-    /// When the oldest unanswered PING left.
-    pinged_at: Option<Instant>,
     is_synced: bool,
-}
-
-/// How far a batch got through its input.
-#[derive(Default)]
-struct Reading {
-    used: usize,
-    received: Traffic,
-    was_active: bool,
-}
-
-/// Why a batch ended.
-enum Stop<'a> {
-    OutOfInput,
-    Full,
-    /// A control operation. It may need membership's lock, which is never taken under an account's.
-    Control(Control<'a>),
 }
 
 impl OpenRoute {
@@ -89,17 +56,12 @@ impl OpenRoute {
         }
         Self {
             pacing: peer.reads_marks.then(|| RoutePacing::new(now, route.clone())),
+            upkeep: Upkeep::new(now, route.clone(), SnapshotCursor::default(), now),
             peer,
             dialect,
             translator,
             route,
             peer_export: info.export.clone(),
-            snapshot: Some(SnapshotCursor::default()),
-            last_snapshot_step: now,
-            owed_pongs: 0,
-            liveness: Liveness::default(),
-            wake_at: now,
-            pinged_at: None,
             is_synced: false,
         }
     }
@@ -113,7 +75,7 @@ impl OpenRoute {
     }
 
     pub(super) fn note_life(&mut self, now: Instant, context: &Context) {
-        self.liveness.heard();
+        self.upkeep.heard();
         self.set_silent(now, context, false);
         if let Some(pacing) = &mut self.pacing {
             pacing.heard(now);
@@ -192,10 +154,9 @@ impl OpenRoute {
                 self.trace(&input[reading.used..][..len]);
             }
             reading.used += len;
-            match (op, &self.snapshot) {
-                (RouteOp::Control(Control::Ping), Some(_)) => self.owed_pongs += 1,
-                (RouteOp::Control(Control::Ping), None) => batch.reply(&Control::Pong),
-                (RouteOp::Control(control), _) => return Ok(Stop::Control(control)),
+            match op {
+                RouteOp::Control(Control::Ping) => self.upkeep.answer_ping(batch),
+                RouteOp::Control(control) => return Ok(Stop::Control(control)),
                 _ => self.apply(&op, batch, reading)?,
             }
         }
@@ -226,57 +187,29 @@ impl OpenRoute {
 
     pub(super) fn deadline(&self) -> Instant {
         let pacing = self.pacing.as_ref().and_then(RoutePacing::deadline);
-        pacing.map_or(self.wake_at, |deadline| deadline.min(self.wake_at))
+        pacing.into_iter().fold(self.upkeep.deadline(), Instant::min)
     }
 
-    /// The snapshot goes out no faster than the peer takes it, so its size is not bound by
-    /// `max_pending`.
     pub(super) fn can_send_snapshot(&self) -> bool {
-        self.snapshot.is_some() && self.route.outbox.condition() == Condition::Clear
+        self.upkeep.is_busy()
     }
 
     pub(super) fn wake(&mut self, now: Instant, context: &Context) {
         if let Some(pacing) = &mut self.pacing {
             pacing.wake(now);
         }
-        let is_overdue = || now >= self.last_snapshot_step + SNAPSHOT_MAX_WAIT;
-        if self.can_send_snapshot() || is_overdue() && self.route.outbox.has_room() {
-            self.continue_snapshot(now, context);
-        }
-        if self.snapshot.is_some() {
-            self.wake_at = now + SNAPSHOT_PAUSE;
-        } else if now >= self.wake_at {
-            self.check_health(now, context);
-        } else if self.route.barrier.wants_ping() {
-            self.ping(now);
-        }
-    }
-
-    fn continue_snapshot(&mut self, now: Instant, context: &Context) {
-        let Some(cursor) = &mut self.snapshot else { return };
-        self.last_snapshot_step = now;
-        if context.mesh.broker.run(|batch| batch.send_snapshot(&self.route, cursor)) {
-            (self.snapshot, self.wake_at) = (None, now);
-            (0..mem::take(&mut self.owed_pongs)).for_each(|_| context.link.send(&Control::Pong));
-        }
-    }
-
-    fn check_health(&mut self, now: Instant, context: &Context) {
         let settings = &context.profile.settings.cluster;
-        self.wake_at = now + settings.ping_interval;
+        let pings = (settings.ping_interval, settings.ping_max);
+        let Some(health) = self.upkeep.wake(now, &context.mesh.broker, pings) else { return };
         self.translator.age(now);
-        match self.liveness.tick(settings.ping_max) {
+        match health {
             Health::Dead => _ = context.link.hang_up(ProtocolError::StaleConnection.into()),
-            health => {
-                self.set_silent(now, context, health == Health::Silent);
-                self.ping(now);
-            }
+            health => self.set_silent(now, context, health == Health::Silent),
         }
     }
 
     fn set_silent(&mut self, now: Instant, context: &Context, is_silent: bool) {
-        if self.route.is_silent.load(SeqCst) != is_silent {
-            self.route.is_silent.store(is_silent, SeqCst);
+        if self.upkeep.set_silent(is_silent) {
             let link = &context.link;
             if is_silent {
                 tracing::warn!("{link} - The peer is silent; queue work goes elsewhere");
@@ -287,17 +220,9 @@ impl OpenRoute {
         }
     }
 
-    fn ping(&mut self, now: Instant) {
-        if self.route.barrier.unanswered_pings() == 0 {
-            self.pinged_at = Some(now);
-        }
-        self.route.ping();
-    }
-
     fn handle_pong(&mut self, now: Instant, context: &Context) {
-        self.route.barrier.note_pong();
-        if let Some(pinged_at) = self.pinged_at.take() {
-            context.link.timing.lock().rtt = Some(now.saturating_duration_since(pinged_at));
+        if let Some(rtt) = self.upkeep.note_pong(now) {
+            context.link.timing.lock().rtt = Some(rtt);
         }
         if !mem::replace(&mut self.is_synced, true) {
             tracing::info!(
@@ -306,9 +231,6 @@ impl OpenRoute {
                 self.dialect
             );
             context.report(now, Event::Synced(context.link.id));
-        }
-        if self.snapshot.is_none() && self.route.barrier.wants_ping() {
-            self.ping(now);
         }
     }
 
@@ -329,7 +251,7 @@ impl OpenRoute {
             if info.export != self.peer_export {
                 // The peer discarded the interest that its former rules forbade.
                 self.peer_export.clone_from(&info.export);
-                (self.snapshot, self.wake_at) = (Some(SnapshotCursor::default()), now);
+                self.upkeep.restart_snapshot(now, SnapshotCursor::default());
             }
         }
     }

@@ -29,10 +29,12 @@ pub struct Outcome {
     traffic: u64,
 }
 
-struct History {
-    world: World,
-    clients: Clients,
-    configs: Vec<Cluster>,
+pub struct History {
+    pub world: World,
+    pub clients: Clients,
+    pub configs: Vec<Cluster>,
+    /// The most links that lie between two nodes.
+    pub hops: u32,
 }
 
 pub fn run(seed: u64) -> Outcome {
@@ -48,8 +50,12 @@ pub fn run(seed: u64) -> Outcome {
     let configs = configure(hosts, &mut rng);
     let max_delay = Duration::from_millis(*[1, 30, 400].choose(&mut rng).unwrap());
     let has_faults = rng.random_ratio(5, 6);
-    let mut history =
-        History { world: World::new(hosts, max_delay, rng), clients: Clients::default(), configs };
+    let mut history = History {
+        world: World::new(hosts, max_delay, rng),
+        clients: Clients::default(),
+        configs,
+        hops: 1,
+    };
 
     for host in 0..hosts {
         if history.world.rng.random() {
@@ -92,7 +98,7 @@ fn configure(hosts: usize, rng: &mut SmallRng) -> Vec<Cluster> {
 }
 
 impl History {
-    fn start(&mut self, host: Host) {
+    pub fn start(&mut self, host: Host) {
         if self.world.nodes[host].is_none() {
             self.world.start(host, &self.configs[host]);
             self.clients.connect(&self.world, host);
@@ -103,7 +109,7 @@ impl History {
         self.world.rng.random_range(0..self.configs.len())
     }
 
-    fn take_a_turn(&mut self, has_faults: bool) {
+    pub fn take_a_turn(&mut self, has_faults: bool) {
         if has_faults && self.world.rng.random() {
             self.strike();
         } else {
@@ -257,25 +263,25 @@ impl History {
         require(named.all(|(_, other)| other.mesh.view.borrow().name == view.name), "names differ")
     }
 
-    fn check_everyone_hears_everyone(&mut self) {
+    pub fn check_everyone_hears_everyone(&mut self) {
         let hosts: Vec<_> = self.world.running().map(|(host, _)| host).collect();
         let sends = hosts.into_iter().flat_map(|host| SUBJECTS.map(|subject| (host, subject)));
         let messages: Vec<_> = sends
             .map(|(host, subject)| self.clients.publish(&mut self.world, host, subject))
             .collect();
-        self.world.run_for(2 * self.world.network.max_delay);
+        self.world.run_for(2 * self.hops * self.world.network.max_delay);
         self.clients.check_arrivals();
         messages.into_iter().for_each(|message| self.clients.check_complete(message));
     }
 
     /// With every node up, one worker stays while others take a job or two each, or leave at once.
     /// Jobs then meet members that have left, and each must still be done exactly once.
-    fn check_no_job_is_lost(&mut self) {
+    pub fn check_no_job_is_lost(&mut self) {
         const JOBS: &str = "jobs";
         const CREW: &str = "crew";
         let hosts: Vec<_> = self.world.running().map(|(host, _)| host).collect();
         let Some(&lasting) = hosts.choose(&mut self.world.rng) else { return };
-        let max_delay = self.world.network.max_delay;
+        let max_delay = self.hops * self.world.network.max_delay;
         self.clients.subscribe_to(&mut self.world, lasting, JOBS, Some(CREW), None);
         self.world.run_for(2 * max_delay);
 
@@ -310,7 +316,7 @@ fn two_nodes_that_are_long_apart_meet_again_through_their_neighbour() {
     let routes = vec![Address::new(address_of(0).ip().to_string(), ROUTE_PORT).into()];
     let configs = vec![Cluster { routes, ..Cluster::default() }; 3];
     let world = World::new(3, SECOND / 100, SmallRng::seed_from_u64(0));
-    let mut history = History { world, clients: Clients::default(), configs };
+    let mut history = History { world, clients: Clients::default(), configs, hops: 1 };
     (0..3).for_each(|host| history.start(host));
     history.recover();
 

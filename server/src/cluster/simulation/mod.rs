@@ -8,9 +8,11 @@
 
 mod clients;
 mod history;
+mod leaves;
 mod network;
 mod world;
 
+use std::ops::Range;
 use std::panic::{catch_unwind, resume_unwind};
 
 const DEFAULT_HISTORIES: u64 = 200;
@@ -19,18 +21,32 @@ fn number_from_env(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().expect("a number"))
 }
 
-#[test]
-fn every_history_ends_in_a_full_mesh_with_exact_interest_and_no_duplicate_or_lost_job() {
-    let seeds = match number_from_env("MIDGE_SEED") {
+fn seeds() -> Range<u64> {
+    match number_from_env("MIDGE_SEED") {
         Some(seed) => seed..seed + 1,
         None => 0..number_from_env("MIDGE_HISTORIES").unwrap_or(DEFAULT_HISTORIES),
-    };
+    }
+}
+
+fn replayable<T>(seed: u64, run: fn(u64) -> T) -> T {
+    catch_unwind(|| run(seed)).unwrap_or_else(|panic| {
+        eprintln!("Replay this history with MIDGE_SEED={seed}");
+        resume_unwind(panic)
+    })
+}
+
+#[test]
+fn every_tree_of_hubs_and_leaves_ends_with_exact_interest_and_no_duplicate_or_lost_job() {
+    let deliveries: usize = seeds().map(|seed| replayable(seed, leaves::run)).sum();
+    println!("Trees {:?}: {deliveries} deliveries checked", seeds());
+}
+
+#[test]
+fn every_history_ends_in_a_full_mesh_with_exact_interest_and_no_duplicate_or_lost_job() {
+    let seeds = seeds();
     let (mut deliveries, mut largest) = (0, 0);
     for seed in seeds.clone() {
-        let outcome = catch_unwind(|| history::run(seed)).unwrap_or_else(|panic| {
-            eprintln!("Replay this history with MIDGE_SEED={seed}");
-            resume_unwind(panic)
-        });
+        let outcome = replayable(seed, history::run);
         deliveries += outcome.deliveries;
         largest = outcome.nodes.max(largest);
     }

@@ -18,10 +18,12 @@ use crate::broker::{Broker, Endpoint, MailboxOwner, Principal, ServerIdentity, S
 use crate::cluster::link::Link;
 use crate::cluster::membership::{Dial, Event};
 use crate::cluster::mesh::{DriverCommand, Mesh};
-use crate::cluster::peer::ClientUrls;
+use crate::cluster::peer::ListenerUrls;
 use crate::cluster::profile::{Profile, Settings};
 use crate::cluster::session::Session;
 use crate::config::{self, Address, Options};
+use crate::leaf::{LeafEnd, LeafNode};
+use crate::link::feed;
 use crate::transport::{Budget, CloseReason, Consumed};
 
 /// The name that resolves to every running node.
@@ -35,6 +37,8 @@ pub struct World {
     pub network: Network,
     /// By host; `None` while its node is down.
     pub nodes: Vec<Option<Node>>,
+    /// Both ends of every leaf link. [`World::wake_leaf_ends`] stands in for their timers.
+    pub leaf_ends: BTreeMap<Socket, LeafEnd>,
     /// How many admitted links have ended.
     pub routes_lost: usize,
     /// A digest of every byte that crossed the network.
@@ -75,6 +79,7 @@ impl World {
             rng,
             network: Network::new(max_delay),
             nodes: (0..hosts).map(|_| None).collect(),
+            leaf_ends: BTreeMap::new(),
             routes_lost: 0,
             traffic: DefaultHasher::new(),
             agenda: BTreeMap::new(),
@@ -95,7 +100,7 @@ impl World {
             server_name: format!("host{host}"),
             ..Info::default()
         };
-        let urls = ClientUrls { tcp: vec![client_url(host)], websocket: Vec::new() };
+        let urls = ListenerUrls { tcp: vec![client_url(host)], ..ListenerUrls::default() };
         let settings =
             Settings::new(&Options::default(), cluster, &info, ROUTE_PORT, urls).unwrap();
         let broker = Arc::new(Broker::new(ServerIdentity::default(), Budget::new(usize::MAX)));
@@ -108,13 +113,40 @@ impl World {
     /// A killed process has its sockets closed for it; a host that loses power says nothing.
     pub fn crash(&mut self, host: Host, closes_sockets: bool) {
         let sockets = self.nodes[host].take().into_iter().flat_map(|node| node.ends.into_keys());
-        sockets.filter(|_| closes_sockets).for_each(|socket| self.send(socket, Segment::Close));
+        let leaves =
+            self.leaf_ends.extract_if(.., |&socket, _| self.network.host_of(socket) == host);
+        let sockets: Vec<_> = sockets.chain(leaves.map(|(socket, _)| socket)).collect();
+        sockets
+            .into_iter()
+            .filter(|_| closes_sockets)
+            .for_each(|socket| self.send(socket, Segment::Close));
     }
 
     /// Ends a connection at one end only, which leaves the other half open.
     pub fn reset(&mut self, socket: Socket) {
         self.end(socket, CloseReason::ReadError);
         self.settle(self.network.host_of(socket));
+    }
+
+    /// Opens a leaf link, and returns the spoke's socket.
+    pub fn link(&mut self, spoke: (Host, &LeafNode), hub: (Host, &LeafNode)) -> Socket {
+        let socket = self.network.connect(spoke.0, hub.0);
+        let sockets = [socket, socket ^ 1];
+        let ends = spoke.1.dial(self.now, hub.1, sockets.map(|it| self.written.writer(it)));
+        self.leaf_ends.extend(sockets.into_iter().zip(ends));
+        self.wake_leaf_ends();
+        socket
+    }
+
+    pub fn wake_leaf_ends(&mut self) {
+        self.leaf_ends.values_mut().for_each(|end| end.wake(self.now));
+        let hung_up = self.leaf_ends.iter().filter(|(_, end)| end.is_hung_up());
+        for socket in hung_up.map(|(&socket, _)| socket).collect::<Vec<_>>() {
+            self.end(socket, CloseReason::PeerClosed);
+            self.transmit();
+            self.send(socket, Segment::Close);
+        }
+        self.transmit();
     }
 
     pub fn heal(&mut self) {
@@ -219,6 +251,9 @@ impl World {
         while let Some(segment) = self.network.receive(self.now, socket) {
             match segment {
                 Segment::Close => self.end(socket, CloseReason::PeerClosed),
+                Segment::Data(bytes) if self.leaf_ends.contains_key(&socket) => {
+                    self.leaf_ends.get_mut(&socket).unwrap().feed(self.now, &bytes);
+                }
                 Segment::Data(bytes) => {
                     let was_open = self.with_end(socket, |now, end| end.feed(now, &bytes));
                     // A firewall may swallow the reset.
@@ -251,6 +286,7 @@ impl World {
     }
 
     fn end(&mut self, socket: Socket, reason: CloseReason) {
+        self.leaf_ends.remove(&socket).into_iter().for_each(|end| end.end(self.now));
         let Some(node) = &mut self.nodes[self.network.host_of(socket)] else { return };
         let Some(End { link, session, .. }) = node.ends.remove(&socket) else { return };
         self.routes_lost += usize::from(link.admission.get().is_some());
@@ -302,20 +338,17 @@ impl Node {
 
 impl End {
     fn feed(&mut self, now: Instant, bytes: &[u8]) {
-        self.unread.extend_from_slice(bytes);
-        while !self.unread.is_empty() && !self.link.is_hung_up() {
-            let (consumed, unflushed) =
-                self.session.read(now, &Bytes::copy_from_slice(&self.unread));
+        feed(&mut self.unread, bytes, |input| {
+            if self.link.is_hung_up() {
+                return Consumed::All { used: input.len(), next_frame_len: None };
+            }
+            let (consumed, unflushed) = self.session.read(now, input);
             unflushed.flush();
             if self.session.unchecked_login().is_some() {
                 self.session.login_checked(now, true);
             }
-            let (Consumed::All { used, .. } | Consumed::Part { used }) = consumed;
-            self.unread.drain(..used);
-            if matches!(consumed, Consumed::All { .. }) {
-                break;
-            }
-        }
+            consumed
+        });
     }
 }
 

@@ -52,6 +52,19 @@ impl<'a> AccountHashes<'a> {
     }
 }
 
+/// Replaces the tokens in an entry of a remote's deny list. `own` is the dialler's name for the
+/// link's account, and `hubs` the hub's.
+pub(crate) fn resolve_leaf_hashes(subject: &str, own: &str, hubs: &str) -> String {
+    let tokens = subject.split('.').map(|token| {
+        match token.split_whitespace().collect::<String>().to_ascii_lowercase().as_str() {
+            "{{account-hash()}}" => hash(own),
+            "{{account-hash-leaf-remote()}}" => hash(hubs),
+            _ => token.into(),
+        }
+    });
+    tokens.collect::<Vec<_>>().join(".")
+}
+
 /// The same as nats-server's, since peers must agree on the subject.
 fn hash(account: &str) -> String {
     const DIGITS: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";

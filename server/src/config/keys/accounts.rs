@@ -91,8 +91,8 @@ pub(super) const LIMIT_KEYS: Table<AccountLimits> = keys! { |draft, value|
     "max_subscriptions max_subs".default("-1") => draft.max_subscriptions = value.limit_from_zero()?;
     /// Bytes of headers and payload in one message.
     "max_payload max_pay".default("-1") => draft.max_payload = value.limit_from_zero()?;
-    /// There are no leaf nodes.
-    "max_leafnodes max_leafs".meaningless();
+    /// The account's leaf links in the whole cluster.
+    "max_leafnodes max_leafs".default("-1") => draft.max_leafnodes = value.limit_from_zero()?;
 };
 
 #[derive(Default)]

@@ -8,9 +8,10 @@ use url::{Host, Url};
 
 use crate::config::options::LOOPBACK;
 use crate::config::syntax::Value;
-use crate::config::{Address, Credentials, Result, RouteUrl};
+use crate::config::{Address, Credentials, LeafUrl, Proxy, Result, RouteUrl};
 
 const DEFAULT_ROUTE_PORT: u16 = 6222;
+const DEFAULT_LEAF_PORT: u16 = 7422;
 
 /// The host and port that the configuration gives for a listener.
 #[derive(Default)]
@@ -121,6 +122,33 @@ impl Value {
             Ok(RouteUrl { address: address.ok_or_else(wrong)?, credentials })
         })
         .collect()
+    }
+
+    pub(super) fn leaf_url(&self) -> Result<LeafUrl> {
+        let (text, (credentials, host)) = (self.text()?.trim(), split_url(self)?);
+        let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+        let (scheme, rest) = (scheme.to_ascii_lowercase(), rest.rsplit('@').next().unwrap_or(rest));
+        let path = rest[host.len()..].trim_end_matches('/');
+        let address = parse_address(host, DEFAULT_LEAF_PORT)
+            .filter(|it| it.port != 0 && !text.contains(char::is_whitespace));
+        Ok(LeafUrl {
+            address: address
+                .ok_or_else(|| self.span.error("expected a URL such as `nats-leaf://host:7422`"))?,
+            credentials,
+            requires_tls: matches!(&*scheme, "tls" | "wss"),
+            websocket_path: matches!(&*scheme, "ws" | "wss").then(|| path.into()),
+        })
+    }
+
+    pub(super) fn proxy_url(&self) -> Result<Proxy> {
+        let (credentials, host) = split_url(self)?;
+        let is_http = self.text()?.trim().to_ascii_lowercase().starts_with("http://");
+        let wrong = || {
+            self.span
+                .error("expected a URL such as `http://proxy:3128`; midge has no TLS to a proxy")
+        };
+        let address = parse_address(host, 80).filter(|_| is_http).ok_or_else(wrong)?;
+        Ok(Proxy { address, credentials, timeout: None })
     }
 
     /// Sets `listen` from an address or a URL, and returns the URL's credentials.

@@ -175,7 +175,7 @@ pub(super) const USER_KEYS: Table<UserDraft> = keys! { |draft, value|
     /// A [block](#permissions): what the user may do.
     "permissions permission authorization".default("everything")
         => draft.permissions = Some(permissions::read(value)?);
-    /// `STANDARD`, `WEBSOCKET` or a list of them.
+    /// `STANDARD`, `WEBSOCKET`, `LEAFNODE`, `LEAFNODE_WS` or a list of them.
     "allowed_connection_types connection_types clients".default("all")
         => draft.connection_types = connection_types(value)?;
     /// trusted proxies.
@@ -198,7 +198,7 @@ pub(super) fn users(value: &Value) -> Result<Vec<User>> {
 }
 
 /// Refuses an empty variable or flag, which would let anybody in by name alone.
-fn check_password(value: &Value) -> Result<&Value> {
+pub(super) fn check_password(value: &Value) -> Result<&Value> {
     if value.text()?.is_empty() && (value.span.is_environment() || value.span.is_flag()) {
         let error = value.span.error_showing("the password is empty");
         return Err(error.advise("set it, or leave it out for a user without a password"));
@@ -219,10 +219,15 @@ pub(super) fn public_nkey(value: &Value, kind: KeyPairType) -> Result<String> {
 }
 
 fn connection_types(value: &Value) -> Result<ConnectionTypes> {
-    // midge has only the first two listeners. A user who is allowed neither cannot connect.
+    // midge has only the first four. A user who is allowed none of them cannot connect.
     const ALL: [&str; 7] =
         ["STANDARD", "WEBSOCKET", "LEAFNODE", "LEAFNODE_WS", "MQTT", "MQTT_WS", "IN_PROCESS"];
     let listed = value.each(|name| name.choice(&ALL.map(|name| (name, name))))?;
     let allows = |name| listed.is_empty() || listed.contains(&name);
-    Ok(ConnectionTypes { standard: allows("STANDARD"), websocket: allows("WEBSOCKET") })
+    Ok(ConnectionTypes {
+        standard: allows("STANDARD"),
+        websocket: allows("WEBSOCKET"),
+        leafnode: allows("LEAFNODE"),
+        leafnode_websocket: allows("LEAFNODE_WS"),
+    })
 }

@@ -156,7 +156,7 @@ fn check_reachable(cluster: &Cluster) -> Result<()> {
 }
 
 /// Drops a silent peer after the default time, whatever the ping interval.
-fn default_ping_max(interval: Duration) -> u32 {
+pub(super) fn default_ping_max(interval: Duration) -> u32 {
     let defaults = Cluster::default();
     let patience = defaults.ping_interval * defaults.ping_max;
     (patience.div_duration_f64(interval).ceil() as u32).max(2)

@@ -14,6 +14,7 @@ const HOST_VARIABLE: &str = "MIDGE_HOST";
 pub(super) enum Role {
     Client,
     Route,
+    Leaf,
     WebSocket,
     Monitoring,
 }
@@ -23,6 +24,7 @@ impl Role {
         match self {
             Self::Client => "client",
             Self::Route => "route",
+            Self::Leaf => "leaf",
             Self::WebSocket => "WebSocket",
             Self::Monitoring => "monitoring",
         }
@@ -31,6 +33,7 @@ impl Role {
     fn how_to_open(self) -> &'static str {
         match self {
             Self::Route => "`host: 0.0.0.0` in the `cluster` block",
+            Self::Leaf => "`host: 0.0.0.0` in the `leafnodes` block",
             _ => "`-a 0.0.0.0` or `host: 0.0.0.0`",
         }
     }

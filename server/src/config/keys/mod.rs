@@ -14,6 +14,8 @@ mod cluster;
 mod imports;
 mod interfaces;
 mod jetstream;
+mod leaf_remotes;
+mod leafnodes;
 mod mappings;
 mod operator;
 mod permissions;
@@ -25,7 +27,7 @@ mod tls;
 mod warnings;
 mod websocket;
 
-pub(crate) use account_hash::AccountHashes;
+pub(crate) use account_hash::{AccountHashes, resolve_leaf_hashes};
 pub(super) use reference::{check_reload, reference};
 
 use super::syntax::Value;

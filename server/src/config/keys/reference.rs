@@ -2,8 +2,8 @@
 
 use super::table::{About, Support, Table};
 use super::{
-    accounts, auth, callout, cluster, imports, jetstream, mappings, operator, permissions, server,
-    tls, websocket,
+    accounts, auth, callout, cluster, imports, jetstream, leaf_remotes, leafnodes, mappings,
+    operator, permissions, server, tls, websocket,
 };
 use crate::config::{ConfigError, Options, Result};
 
@@ -30,6 +30,9 @@ fn sections() -> Vec<Section> {
         section("allow_responses", "in `allow_responses`", permissions::RESPONSE_KEYS),
         section("tls", "in `tls`", tls::KEYS),
         section("cluster", "in `cluster`", cluster::KEYS),
+        section("leafnodes", "in `leafnodes`", leafnodes::KEYS),
+        section("A leaf's login", "in the `authorization` of `leafnodes`", leafnodes::LOGIN_KEYS),
+        section("A remote", "in a remote", leaf_remotes::KEYS),
         section("websocket", "in `websocket`", websocket::KEYS),
         section("jetstream", "in `jetstream`", jetstream::KEYS),
         section("JetStream limits", "in `jetstream`'s `limits`", jetstream::LIMIT_KEYS),

@@ -7,7 +7,9 @@ use std::time::Duration;
 use super::address::Listen;
 use super::interfaces::{Interfaces, Role};
 use super::table::{Table, keys, same};
-use super::{accounts, auth, cluster, jetstream, mappings, operator, tls, warnings, websocket};
+use super::{
+    accounts, auth, cluster, jetstream, leafnodes, mappings, operator, tls, warnings, websocket,
+};
 use crate::config::syntax::{Load, Value};
 use crate::config::{ConfigError, GLOBAL_ACCOUNT, LogFormat, Monitor, Options, Result, Tls};
 use crate::jwt::{AccountKey, OperatorKey};
@@ -31,6 +33,7 @@ pub(super) struct Draft {
     jetstream: jetstream::Draft,
     store_dir: Option<PathBuf>,
     cluster: cluster::Draft,
+    leafnodes: leafnodes::Draft,
     websocket: websocket::Draft,
 }
 
@@ -149,6 +152,10 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "default_sentinel" => draft.operator.mode.default_sentinel = value.secret()?;
     /// A [block](#cluster): routes to other nodes. Its keys say what reloads.
     "cluster" => draft.cluster = value.read(cluster::KEYS)?;
+    /// A [block](#leafnodes): [leaf links](leafnodes.md) to and from other clusters. Its keys say what reloads.
+    "leafnodes leaf" => draft.leafnodes = value.read(leafnodes::KEYS)?;
+    /// A block that names, for an account without JetStream, the [domain](leafnodes.md#jetstream) that its requests go to.
+    "default_js_domain" => draft.options.default_js_domains = value.strings()?.into_iter().collect();
     /// A [block](#websocket): the WebSocket listener. Its keys say what reloads.
     "websocket ws".fixed(same!(|o| o.websocket.as_ref().map(websocket::fixed_part)))
         => draft.websocket = value.read(websocket::KEYS)?;
@@ -217,11 +224,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "connect_error_reports reconnect_error_reports".meaningless();
     /// These concern the insides of nats-server.
     "prof_port prof_block_rate feature_flags".meaningless();
-    /// There are no leaf nodes.
-    "default_js_domain".meaningless();
 
-    /// leaf nodes.
-    "leafnodes leaf".lacking();
     /// gateways.
     "gateway".lacking();
     /// MQTT.
@@ -296,6 +299,9 @@ impl Draft {
             .finish(&mut options, &interfaces, running)
             .map_err(|error| error.in_key("cluster"))?;
         self.jetstream.finish(self.store_dir, &mut options, load)?;
+        self.leafnodes
+            .finish(&mut options, &interfaces, running)
+            .map_err(|error| error.in_key("leafnodes"))?;
         self.websocket.finish(&mut options, &interfaces, running)?;
 
         let https = self.https.port.is_some();

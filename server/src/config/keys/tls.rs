@@ -41,7 +41,7 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// Routes: an accepted peer's certificate must name a host in `routes`.
     "verify_cert_and_check_known_urls".default("false")
         => draft.tls.check_known_urls = value.boolean()?;
-    /// Routes: do not check the certificate of a dialled peer.
+    /// Routes and remotes: do not check the certificate of a dialled peer.
     "insecure".default("false") => {
         draft.tls.insecure = value.boolean()?;
         if draft.tls.insecure {

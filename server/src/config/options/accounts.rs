@@ -67,6 +67,8 @@ pub struct AccountLimits {
     pub max_subscriptions: Option<usize>,
     /// Bytes of headers and payload in one message.
     pub max_payload: Option<usize>,
+    /// Accepted leaf links in the whole cluster.
+    pub max_leafnodes: Option<usize>,
 }
 
 impl AccountLimits {
@@ -77,7 +79,14 @@ impl AccountLimits {
             max_connections: lower(self.max_connections, other.max_connections),
             max_subscriptions: lower(self.max_subscriptions, other.max_subscriptions),
             max_payload: lower(self.max_payload, other.max_payload),
+            max_leafnodes: lower(self.max_leafnodes, other.max_leafnodes),
         }
+    }
+
+    /// The stricter of these and the node's.
+    pub(crate) fn within(self, node: &super::Options) -> Self {
+        let (max_subscriptions, max_payload) = (node.max_subscriptions, Some(node.max_payload));
+        self.stricter(Self { max_subscriptions, max_payload, ..Self::default() })
     }
 }
 

@@ -22,6 +22,13 @@ impl Address {
         Self { host: host.into(), port }
     }
 
+    /// Reads what `Display` writes.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        url::Host::parse(host).ok()?;
+        Some(Self::new(host.trim_matches(['[', ']']), port.parse().ok()?))
+    }
+
     /// Whether the host stands for every interface.
     pub(in crate::config) fn is_wildcard(&self) -> bool {
         matches!(&*self.host, "0.0.0.0" | "::")
@@ -67,6 +74,8 @@ pub struct LocalOnly {
     pub websocket: bool,
     /// The monitoring listener.
     pub monitor: bool,
+    /// The leaf listener.
+    pub leafnodes: bool,
 }
 
 /// Whether a name or IP address always means this machine. No name is looked up.

@@ -127,11 +127,15 @@ pub struct ConnectionTypes {
     pub standard: bool,
     /// The WebSocket port.
     pub websocket: bool,
+    /// The leaf port.
+    pub leafnode: bool,
+    /// The WebSocket port, as a leaf.
+    pub leafnode_websocket: bool,
 }
 
 impl Default for ConnectionTypes {
     fn default() -> Self {
-        Self { standard: true, websocket: true }
+        Self { standard: true, websocket: true, leafnode: true, leafnode_websocket: true }
     }
 }
 

@@ -62,14 +62,28 @@ impl JetStream {
     pub(super) fn domain_mappings(&self) -> Vec<Mapping> {
         let Some(domain) = &self.domain else { return Vec::new() };
         let rewrites = [("$KV.>", "$KV.>"), ("$OBJ.>", "$OBJ.>"), (">", "$JS.API.>")];
-        let mapping = |(tail, target)| {
-            let transform = Transform::new(&format!("$JS.{domain}.API.{tail}"), target).ok()?;
-            let source = transform.source().clone();
-            let destination = Destination { transform, weight: 100, cluster: None };
-            Some(Mapping { source, destinations: vec![destination] })
-        };
-        rewrites.into_iter().filter_map(mapping).collect()
+        rewrites
+            .into_iter()
+            .filter_map(|(tail, to)| mapping(&format!("$JS.{domain}.API.{tail}"), to))
+            .collect()
     }
+}
+
+/// The mappings by which an account without JetStream uses that of `domain`.
+pub(super) fn mappings_into(domain: &str) -> impl Iterator<Item = Mapping> {
+    let rewrites = [("$KV.>", "$KV.>"), ("$OBJ.>", "$OBJ.>"), ("$JS.API.>", ">")];
+    rewrites
+        .into_iter()
+        .filter_map(move |(from, tail)| mapping(from, &format!("$JS.{domain}.API.{tail}")))
+}
+
+fn mapping(from: &str, to: &str) -> Option<Mapping> {
+    let transform = Transform::new(from, to).ok()?;
+    let source = transform.source().clone();
+    Some(Mapping {
+        source,
+        destinations: vec![Destination { transform, weight: 100, cluster: None }],
+    })
 }
 
 /// Ceilings for every account's streams and consumers; `None` is no limit.

@@ -8,6 +8,7 @@ mod address;
 mod auth;
 mod cluster;
 mod jetstream;
+mod leafnodes;
 mod logging;
 mod operator;
 mod tls;
@@ -32,6 +33,10 @@ pub use auth::{
 };
 pub use cluster::{Cluster, Dialect, RoutePermissions, RouteUrl};
 pub use jetstream::{AccountJetStream, JetStream, JetStreamLimits, Tiers};
+pub(crate) use leafnodes::parse_version;
+pub use leafnodes::{
+    Compression, CompressionLevel, LeafListener, LeafNodes, LeafRemote, LeafUrl, Proxy,
+};
 pub use logging::{LogFormat, Logging};
 pub(crate) use operator::LOOKUP_TIMEOUT;
 pub use operator::{AuthCallout, FolderKind, FolderResolver, OperatorMode, Resolver};
@@ -119,6 +124,11 @@ pub struct Options {
     pub jetstream: Option<JetStream>,
     /// The route listener and the peers.
     pub cluster: Option<Cluster>,
+    /// The leaf listener and the hubs to dial.
+    pub leafnodes: LeafNodes,
+    /// By account without JetStream, the domain that its API requests go to. An empty one lets
+    /// them cross leaf links as they are.
+    pub default_js_domains: BTreeMap<String, String>,
     /// The WebSocket listener.
     pub websocket: Option<WebSocket>,
     /// The monitoring listener.
@@ -174,6 +184,8 @@ impl Default for Options {
             system_account: Some(DEFAULT_SYSTEM_ACCOUNT.into()),
             jetstream: None,
             cluster: None,
+            leafnodes: LeafNodes::default(),
+            default_js_domains: BTreeMap::new(),
             websocket: None,
             monitor: None,
             max_closed_clients: 10_000,
@@ -199,12 +211,14 @@ impl Options {
 
     /// [`Options::local_only`], less the listeners that are off or were given another host.
     pub(crate) fn local_listeners(&self) -> LocalOnly {
-        let LocalOnly { client, cluster, websocket, monitor } = self.local_only;
+        let LocalOnly { client, cluster, websocket, monitor, leafnodes } = self.local_only;
         let on_loopback = |listen: Option<&Address>| listen.is_some_and(|it| it.host == LOOPBACK);
         LocalOnly {
             client: client && self.host == LOOPBACK,
             cluster: cluster && on_loopback(self.cluster.as_ref().map(|it| &it.listen)),
             websocket: websocket && on_loopback(self.websocket.as_ref().map(|it| &it.listen)),
+            leafnodes: leafnodes
+                && on_loopback(self.leafnodes.listener.as_ref().map(|it| &it.listen)),
             monitor: monitor && on_loopback(self.monitor.as_ref().map(|it| &it.listen)),
         }
     }
@@ -212,7 +226,12 @@ impl Options {
     /// Whether certificates pick the user on any client listener.
     pub(crate) fn maps_certificates(&self) -> bool {
         let websocket = self.websocket.as_ref().and_then(|websocket| websocket.tls.as_ref());
-        self.tls.iter().chain(websocket).any(|tls| tls.verify_and_map)
+        let leaf = self.leafnodes.listener.as_ref().filter(|leaf| leaf.users.is_empty());
+        self.tls
+            .iter()
+            .chain(websocket)
+            .chain(leaf.and_then(|leaf| leaf.tls.as_ref()))
+            .any(|tls| tls.verify_and_map)
     }
 
     /// Lists the global account, the declared accounts and the system account, each once.
@@ -236,6 +255,10 @@ impl Options {
         match &self.jetstream {
             Some(jetstream) => drop(account.mappings.splice(..0, jetstream.domain_mappings())),
             None => account.jetstream = None,
+        }
+        let domain = self.default_js_domains.get(&account.name).filter(|it| !it.is_empty());
+        if let Some(domain) = domain.filter(|_| account.jetstream.is_none()) {
+            account.mappings.splice(..0, jetstream::mappings_into(domain));
         }
         account
     }

@@ -8,8 +8,12 @@ use aws_lc_rs::digest::{Context, SHA256};
 use super::value::{Entry, Kind, Value};
 
 /// Includes the keys of features that `--ignore_unsupported` skips.
-const SECRET_KEYS: [&str; 10] = [
+const SECRET_KEYS: [&str; 14] = [
     "default_sentinel",
+    "seed",
+    "nkey",
+    "url",
+    "urls",
     "password",
     "pass",
     "token",

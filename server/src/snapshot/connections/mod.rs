@@ -47,6 +47,14 @@ impl Observer {
             (_, 0) => registry.open(),
             (_, &cid) => registry.find(cid).into_iter().collect(),
         };
+        if *state != State::Closed {
+            let leaves = self.leaves.links().into_iter().map(|peer| peer.client.clone());
+            let listed = clients.len();
+            clients.extend(leaves.filter(|client| *cid == 0 || client.id == *cid));
+            if clients.len() > listed {
+                clients.sort_by_key(|client| client.id);
+            }
+        }
         if *state != State::Open {
             let closed = registry.closed().into_iter();
             clients.extend(closed.filter(|client| *cid == 0 || client.id == *cid));

@@ -102,7 +102,7 @@ impl Rows<'_> {
         let is_authorized = profile.account.is_some();
         Row {
             cid: client.id,
-            kind: "Client",
+            kind: client.role(),
             r#type: client.kind(),
             ip: client.address.ip(),
             port: client.address.port(),

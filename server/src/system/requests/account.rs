@@ -6,16 +6,17 @@
 use serde::Deserialize;
 
 use super::request::{Failure, Handler, Request};
-use crate::snapshot::{AccountStats, ConnzOptions, SubszOptions};
+use crate::snapshot::{AccountStats, ConnzOptions, LeafzOptions, SubszOptions};
 use crate::system::user::Caller;
 
 /// The token that stands for every account in place of a name.
 const EVERY_ACCOUNT: &str = "PING";
 
-pub(super) const KINDS: [(&str, Handler); 6] = [
+pub(super) const KINDS: [(&str, Handler); 7] = [
     ("CONNZ", connections),
     ("SUBSZ", subscriptions),
     ("INFO", |it| it.answer(it.system.node.account_detail(&account(it))?)),
+    ("LEAFZ", leaves),
     ("STATZ", statistics),
     ("CONNS", count),
     ("JSZ", |it| it.answer(it.system.node.account_jsz(&account(it), &it.options()?)?)),
@@ -42,6 +43,11 @@ fn connections(request: &Request) -> Result<(), Failure> {
     request.answer(request.system.node.connz(options)?)
 }
 
+fn leaves(request: &Request) -> Result<(), Failure> {
+    let options = LeafzOptions { account: account(request), ..request.options()? };
+    request.answer(request.system.node.leafz(&options))
+}
+
 fn subscriptions(request: &Request) -> Result<(), Failure> {
     let options =
         SubszOptions { account: account(request), subscriptions: true, ..request.options()? };
@@ -58,8 +64,8 @@ fn statistics(request: &Request) -> Result<(), Failure> {
     }
     let Options { accounts, include_unused } = request.options()?;
     let accounts = named_account(request).map_or(accounts, |name| vec![name]);
-    let statistics = request.system.node.accstatz(|AccountStats { acc, conns, .. }| {
-        (include_unused || *conns > 0) && (accounts.is_empty() || accounts.contains(acc))
+    let statistics = request.system.node.accstatz(|AccountStats { acc, total_conns, .. }| {
+        (include_unused || *total_conns > 0) && (accounts.is_empty() || accounts.contains(acc))
     });
     if statistics.account_statz.is_empty() { Ok(()) } else { request.answer(statistics) }
 }
@@ -67,7 +73,7 @@ fn statistics(request: &Request) -> Result<(), Failure> {
 /// Answers `CONNS`, which nats-server peers ask to enforce an account's connection limit.
 fn count(request: &Request) -> Result<(), Failure> {
     let stats = request.system.node.account_stats(&account(request));
-    if stats.conns > 0 {
+    if stats.total_conns > 0 {
         request.send(&request.system.count_event(stats));
     }
     Ok(())

@@ -21,7 +21,7 @@ pub(super) const KINDS: [(&str, Handler); 14] = [
     ("ACCOUNTZ", accounts),
     ("HEALTHZ", health),
     ("JSZ", |it| it.answer(it.system.node.jsz(&it.options()?))),
-    ("LEAFZ", |it| it.answer(it.system.node.leafz())),
+    ("LEAFZ", |it| it.answer(it.system.node.leafz(&it.options()?))),
     ("GATEWAYZ", |it| it.answer(it.system.node.gatewayz())),
     ("RELOAD", reload),
     ("KICK", kick),
@@ -32,7 +32,7 @@ pub(super) const KINDS: [(&str, Handler); 14] = [
 const COMMANDS: [&str; 3] = ["RELOAD", "KICK", "LDM"];
 
 /// The requests whose replies grow with the number of clients or subscriptions.
-const LISTINGS: [&str; 4] = [".CONNZ", ".SUBSZ", ".ROUTEZ", ".JSZ"];
+const LISTINGS: [&str; 5] = [".CONNZ", ".LEAFZ", ".SUBSZ", ".ROUTEZ", ".JSZ"];
 
 /// The subjects of listings, and those of all other requests.
 pub(super) fn subjects(id: &str) -> (Vec<String>, Vec<String>) {
@@ -119,5 +119,7 @@ fn named_client(request: &Request) -> Result<Arc<Client>, Failure> {
     }
     let Options { cid } = request.options()?;
     let client = request.system.node.context.registry.find(cid);
+    let mut leaves = request.system.node.leaves.links().into_iter().map(|it| it.client.clone());
+    let client = client.or_else(|| leaves.find(|it| it.id == cid));
     client.ok_or_else(|| Failure::refused(format!("no client has the id {cid}")))
 }

@@ -44,11 +44,16 @@ impl Endpoint {
 
     /// For the client port.
     pub fn client(options: &Options) -> Result<Self, TlsError> {
-        let Some(tls) = &options.tls else { return Ok(Self::new(Kind::Plain)) };
+        Self::with_tls(options.tls.as_ref(), options.allow_non_tls)
+    }
+
+    /// For a port that greets with INFO, and then starts TLS if it has any.
+    pub fn with_tls(tls: Option<&config::Tls>, allows_plain: bool) -> Result<Self, TlsError> {
+        let Some(tls) = tls else { return Ok(Self::new(Kind::Plain)) };
         Ok(Self::new(Kind::Tls(TlsPort {
             acceptor: Acceptor::for_clients(tls)?,
             handshake_first: tls.handshake_first,
-            allows_plain: options.allow_non_tls && tls.handshake_first != HandshakeFirst::Always,
+            allows_plain: allows_plain && tls.handshake_first != HandshakeFirst::Always,
         })))
     }
 
@@ -81,7 +86,8 @@ impl Endpoint {
         }
     }
 
-    /// Runs the port's handshakes and sends `greeting`, the INFO line.
+    /// Runs the port's handshakes and sends `greeting`, the INFO line. A leaf that comes through
+    /// the WebSocket port is not greeted.
     pub async fn establish(
         &self,
         mut socket: TcpStream,
@@ -100,7 +106,10 @@ impl Endpoint {
                 Box::pin(async {
                     let upgrade = |socket| port.upgrade(socket, offload);
                     let upgraded = charge_handshake(budget, socket, upgrade).await?;
-                    greet(Established::websocket(upgraded), greeting).await
+                    match Established::websocket(upgraded) {
+                        leaf if leaf.is_leaf => Ok(leaf),
+                        client => client.greet(greeting).await,
+                    }
                 })
                 .await
             }
@@ -142,7 +151,7 @@ impl TlsPort {
         }
         let accept = |socket| self.acceptor.accept(socket, offload);
         let established = Established::tls(charge_handshake(budget, socket, accept).await?);
-        if handshake_is_first { greet(established, greeting).await } else { Ok(established) }
+        if handshake_is_first { established.greet(greeting).await } else { Ok(established) }
     }
 }
 
@@ -157,13 +166,4 @@ async fn greet_plainly(socket: &mut TcpStream, greeting: &[u8]) -> io::Result<()
     // A new socket has room, but tokio would first wait a turn to be told so.
     let sent = SockRef::from(&*socket).send(greeting).unwrap_or(0);
     socket.write_all(&greeting[sent..]).await
-}
-
-async fn greet(
-    mut established: Established,
-    greeting: &[u8],
-) -> Result<Established, HandshakeError> {
-    established.stream.writer.write_all(greeting).await?;
-    established.stream.writer.flush().await?;
-    Ok(established)
 }

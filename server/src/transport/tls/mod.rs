@@ -34,6 +34,9 @@ pub(super) const WRITE_BUFFER: usize = 128 * 1024;
 /// A connection whose handshake is done.
 pub(crate) type TlsStream = tokio_rustls::TlsStream<BufferedSocket>;
 
+/// The outcome of a handshake.
+pub(crate) type Secured = (TlsStream, TlsDetails);
+
 /// The negotiated parameters of a connection, and the peer's certificate.
 #[derive(Debug, Clone)]
 pub(crate) struct TlsDetails {
@@ -138,7 +141,7 @@ pub(crate) fn connector(options: &Tls) -> Result<Connector, TlsError> {
 /// Mutual TLS for routes, from the first byte.
 pub(crate) struct RouteTls {
     acceptor: Acceptor,
-    connector: Connector,
+    pub dialler: TlsDialler,
     /// If set, an accepted peer's certificate must be for one of these.
     known_hosts: Option<Vec<ServerName<'static>>>,
 }
@@ -152,7 +155,7 @@ impl RouteTls {
         let trusted = configs::trust_store(options)?;
         Ok(Some(Self {
             acceptor: Acceptor::new(options, Some(trusted.clone()), true)?,
-            connector: configs::connector(options, trusted)?,
+            dialler: TlsDialler::trusting(options, trusted)?,
             known_hosts: options.check_known_urls.then(|| hosts.collect()),
         }))
     }
@@ -170,6 +173,25 @@ impl RouteTls {
             })?;
         }
         Ok((stream, details))
+    }
+}
+
+/// The dialling side of TLS.
+pub(crate) struct TlsDialler {
+    connector: Connector,
+    checks: HandshakeChecks,
+}
+
+impl TlsDialler {
+    pub fn new(options: &Tls) -> Result<Self, TlsError> {
+        Self::trusting(options, configs::trust_store(options)?)
+    }
+
+    fn trusting(options: &Tls, trusted: Arc<TrustStore>) -> Result<Self, TlsError> {
+        Ok(Self {
+            connector: configs::connector(options, trusted)?,
+            checks: HandshakeChecks::new(options),
+        })
     }
 
     /// Runs the handshake with a dialled peer, whose certificate must be for `host` or an alias.
@@ -190,7 +212,7 @@ impl RouteTls {
             let connecting = connector.connect(&aliases[0], &aliases[1..], socket);
             connecting.await.map_err(HandshakeError::from_tls)
         };
-        self.acceptor.checks.complete(handshake, offload).await
+        self.checks.complete(handshake, offload).await
     }
 }
 

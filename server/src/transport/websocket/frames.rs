@@ -15,7 +15,7 @@ use futures::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::io::InspectReader;
-use tokio_websockets::{CloseCode, Error, Message, ServerBuilder, WebSocketStream};
+use tokio_websockets::{ClientBuilder, CloseCode, Error, Message, ServerBuilder, WebSocketStream};
 
 use crate::transport::buffered::Gather;
 use crate::transport::stream::{Reader, Stream, Writer};
@@ -28,7 +28,10 @@ const MAX_CLOSE_REASON: usize = 123;
 const CONTROL_HEADER: usize = 6;
 
 /// What frames can travel on: TCP or TLS.
-pub(super) trait Carrier: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+pub(in crate::transport) trait Carrier:
+    AsyncRead + AsyncWrite + Send + Unpin + 'static
+{
+}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Carrier for T {}
 
@@ -58,12 +61,44 @@ pub(super) fn stream(
     limits: MessageLimits,
     pre_auth_limit: PreAuthLimit,
 ) -> Stream {
+    let (carrier, unfinished) = counting(carrier);
+    split(ServerBuilder::new().serve(carrier), unfinished, carrier_buffer, limits, pre_auth_limit)
+}
+
+/// Asks a server for an upgrade at `uri`. `limit` is the size of the largest message to accept.
+pub(in crate::transport) async fn dial(
+    carrier: impl Carrier,
+    carrier_buffer: usize,
+    uri: &str,
+    limit: usize,
+) -> io::Result<Stream> {
+    let (carrier, unfinished) = counting(carrier);
+    let builder = ClientBuilder::new().uri(uri).map_err(io::Error::other)?;
+    let (frames, _) = builder.connect_on(carrier).await.map_err(io_error)?;
+    let (limits, no_limit) =
+        (MessageLimits { before_login: limit, after_login: limit }, PreAuthLimit::default());
+    no_limit.clone().lift();
+    Ok(split(frames, unfinished, carrier_buffer, limits, no_limit))
+}
+
+/// Counts the bytes that are read from `carrier`.
+fn counting(carrier: impl Carrier) -> (impl Carrier, Arc<AtomicUsize>) {
     let unfinished = Arc::<AtomicUsize>::default();
     let counter = unfinished.clone();
     let carrier = InspectReader::new(carrier, move |read: &[u8]| {
         counter.fetch_add(read.len(), Ordering::Relaxed);
     });
-    let frames = Arc::new(Mutex::new(ServerBuilder::new().serve(carrier)));
+    (carrier, unfinished)
+}
+
+fn split(
+    frames: WebSocketStream<impl Carrier>,
+    unfinished: Arc<AtomicUsize>,
+    carrier_buffer: usize,
+    limits: MessageLimits,
+    pre_auth_limit: PreAuthLimit,
+) -> Stream {
+    let frames = Arc::new(Mutex::new(frames));
     let reader = FrameReader {
         frames: frames.clone(),
         limits,

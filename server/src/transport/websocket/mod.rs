@@ -11,6 +11,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 pub(crate) use self::frames::PreAuthLimit;
+pub(super) use self::frames::dial;
 use self::frames::{Carrier, MessageLimits};
 pub(crate) use self::request::Cookies;
 use super::buffered::BufferedSocket;
@@ -32,11 +33,13 @@ pub(super) struct Upgraded {
     pub cookies: Cookies,
     pub forwarded_for: Option<IpAddr>,
     pub pre_auth_limit: PreAuthLimit,
+    pub is_leaf: bool,
 }
 
 pub(super) struct WebSocketPort {
     options: config::WebSocket,
     is_local_only: bool,
+    accepts_leaves: bool,
     acceptor: Option<Acceptor>,
     limits: MessageLimits,
 }
@@ -55,6 +58,7 @@ impl WebSocketPort {
             options: options.clone(),
             // A list of origins says who else is welcome.
             is_local_only: node.local_listeners().websocket && options.allowed_origins.is_empty(),
+            accepts_leaves: node.leafnodes.listener.is_some(),
             acceptor: options.tls.as_ref().map(Acceptor::for_clients).transpose()?,
             limits: MessageLimits { before_login, after_login },
         })
@@ -85,7 +89,8 @@ impl WebSocketPort {
     ) -> Result<Upgraded, HandshakeError> {
         let exchange = async {
             let head = read_head(&mut carrier).await?;
-            let verdict = request::judge(&head, &self.options, self.is_local_only);
+            let verdict =
+                request::judge(&head, &self.options, self.is_local_only, self.accepts_leaves);
             let response = match &verdict {
                 Ok(upgrade) => upgrade.response(&self.options),
                 Err(refusal) => refusal.response(),
@@ -105,6 +110,7 @@ impl WebSocketPort {
         Ok(Upgraded {
             stream: frames::stream(carrier, carrier_buffer, self.limits, pre_auth_limit.clone()),
             tls,
+            is_leaf: upgrade.is_leaf,
             cookies: upgrade.cookies,
             forwarded_for: upgrade.forwarded_for,
             pre_auth_limit,

@@ -35,7 +35,7 @@ pub(crate) enum Refusal {
     Origin,
     #[error("this listener has no configured host, so it serves localhost only")]
     NotLocal,
-    #[error("MQTT and leaf node connections are not supported")]
+    #[error("there is no MQTT, and leaves need a `leafnodes` listener as well")]
     ReservedPath,
 }
 
@@ -60,6 +60,7 @@ impl Refusal {
 #[derive(Debug)]
 pub(super) struct Upgrade {
     accept: String,
+    pub is_leaf: bool,
     pub cookies: Cookies,
     pub forwarded_for: Option<IpAddr>,
 }
@@ -80,6 +81,7 @@ pub(super) fn judge(
     head: &[u8],
     options: &WebSocket,
     is_local_only: bool,
+    accepts_leaves: bool,
 ) -> Result<Upgrade, Refusal> {
     let mut storage = [EMPTY_HEADER; MAX_HEADERS];
     let mut request = Request::new(&mut storage);
@@ -88,7 +90,8 @@ pub(super) fn judge(
         return Err(Refusal::Method);
     }
     let path = request.path.and_then(|target| target.split('?').next()).unwrap_or_default();
-    if path.ends_with("/mqtt") || path.ends_with("/leafnode") {
+    let is_leaf = path.ends_with("/leafnode");
+    if path.ends_with("/mqtt") || is_leaf && !accepts_leaves {
         return Err(Refusal::ReservedPath);
     }
 
@@ -110,6 +113,7 @@ pub(super) fn judge(
     let cookie = |name: &Option<String>| headers.cookie(name.as_deref()?);
     Ok(Upgrade {
         accept: BASE64.encode(hash.as_ref()),
+        is_leaf,
         forwarded_for: headers.forwarded_for(),
         cookies: Cookies {
             user: cookie(&options.user_cookie).map(String::from),

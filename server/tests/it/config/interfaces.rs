@@ -42,7 +42,11 @@ fn a_listener_with_no_host_faces_the_network_only_if_it_requires_a_login() {
         ];
         assert_eq!(hosts, expected, "{text}");
         let [client, websocket, cluster, monitor] = expected.map(|host| host == LOCAL);
-        assert_eq!(read.local_only, LocalOnly { client, websocket, cluster, monitor }, "{text}");
+        assert_eq!(
+            read.local_only,
+            LocalOnly { client, websocket, cluster, monitor, leafnodes: false },
+            "{text}"
+        );
         let notices = read.warnings.iter().filter(|warning| warning.contains("host: 0.0.0.0"));
         assert_eq!(notices.count(), expected.iter().filter(|host| **host == LOCAL).count());
     }

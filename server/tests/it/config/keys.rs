@@ -131,7 +131,6 @@ fn a_missing_feature_is_named_unless_nothing_is_asked_of_it() {
             "jetstream {}, cluster { port: 1 }",
             "a cluster; remove it, or start with --ignore_unsupported",
         ),
-        ("leaf { port: 7422 }", "leaf nodes"),
         ("proxies { trusted: [x] }", "cannot be ignored"),
     ]);
 }

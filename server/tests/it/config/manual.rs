@@ -35,7 +35,7 @@ fn the_reference_of_keys_and_flags_is_current() {
 
 #[test]
 fn the_configs_in_the_manual_load() {
-    for name in ["configuration.md", "accounts.md", "streams.md"] {
+    for name in ["configuration.md", "accounts.md", "streams.md", "leafnodes.md"] {
         let page = fs::read_to_string(docs().join(name)).unwrap();
         let blocks: Vec<_> =
             page.split("```conf\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();

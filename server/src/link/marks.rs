@@ -1,4 +1,4 @@
-//! The notes that midge nodes put first in a routed message's list of queue groups.
+//! The notes that midge nodes put first in a message's list of queue groups.
 //!
 //! | Note | The message |
 //! |---|---|
@@ -9,9 +9,10 @@
 
 use std::io::Write;
 
-use midge_proto::Word;
+use midge_proto::{Groups, Message, Word};
 use smallvec::SmallVec;
 
+use super::line_limit::LineLimit;
 use crate::broker::queue_name::MARK_PREFIX;
 use crate::broker::{Retry, RetryKind};
 
@@ -21,7 +22,7 @@ const KINDS: [(u8, RetryKind); 3] =
     [(b'c', RetryKind::Chosen), (b'u', RetryKind::Unable), (b'r', RetryKind::Refused)];
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Marks {
+pub(crate) struct Marks {
     pub is_imported: bool,
     pub retry: Option<Retry>,
 }
@@ -29,7 +30,7 @@ pub(super) struct Marks {
 impl Marks {
     /// Takes in `name` if it is a note, and returns whether it was. An unknown note is skipped.
     #[inline]
-    pub(super) fn read(&mut self, name: Word<&[u8]>) -> bool {
+    pub(crate) fn read(&mut self, name: Word<&[u8]>) -> bool {
         let Some([letter, numbers @ ..]) = name.into_bytes().strip_prefix(MARK_PREFIX) else {
             return false;
         };
@@ -43,7 +44,7 @@ impl Marks {
         true
     }
 
-    pub(super) fn words(&self) -> SmallVec<[Word<SmallVec<[u8; 24]>>; 2]> {
+    pub(crate) fn words(&self) -> SmallVec<[Word<SmallVec<[u8; 24]>>; 2]> {
         let start =
             |letter| SmallVec::<[u8; 24]>::from_iter(MARK_PREFIX.iter().copied().chain([letter]));
         let retry = self.retry.as_ref().map(|Retry { kind, returns, refused_by }| {
@@ -57,6 +58,37 @@ impl Marks {
         });
         let texts = self.is_imported.then(|| start(IMPORTED)).into_iter().chain(retry);
         texts.map(|text| Word::new(text).expect("a note has no blanks")).collect()
+    }
+}
+
+/// Has `write` send `message` with the notes and `groups`, in as many frames as the line limit
+/// requires. `marks` is `None` for a peer that reads none, and `used` counts the line's other words.
+#[inline(never)]
+pub(crate) fn frame_with_groups(
+    mut groups: &[Word<&[u8]>],
+    mut marks: Option<Marks>,
+    (limit, message, used): (&LineLimit, &Message<'_>, usize),
+    mut write: impl FnMut(Groups<'_>),
+) {
+    loop {
+        let words = marks.as_ref().map(Marks::words).unwrap_or_default();
+        let mut names: SmallVec<[_; 8]> = words.iter().map(Word::borrowed).collect();
+        let mut len = used + names.iter().map(|name| name.as_bytes().len() + 1).sum::<usize>();
+        let fitting = groups.iter().take_while(|name| {
+            len += name.as_bytes().len() + 1;
+            len <= limit.room
+        });
+        names.extend(fitting.copied());
+        let listed = names.len() - words.len();
+        write(Groups::new(&names));
+
+        groups = &groups[listed..];
+        match &mut marks {
+            _ if groups.is_empty() => return,
+            Some(marks) if listed > 0 => _ = marks.retry.get_or_insert_default(),
+            // nats-server would give a second frame to its plain subscribers again.
+            _ => return limit.warn(message.subject.as_bytes()),
+        }
     }
 }
 
