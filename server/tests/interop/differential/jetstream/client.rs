@@ -111,10 +111,6 @@ fn smooth_over_quirks(reply: &mut Value) {
     if let Some(error) = reply.get_mut("error").filter(|error| error["err_code"] == 10043) {
         *error = json!({"code": 500, "err_code": 10057});
     }
-    // A stream that has had no message may start at 0 or 1, and may list sequence 0 as deleted.
-    if let Some(Value::Object(state)) = reply.get_mut("state").filter(|it| it["last_seq"] == 0) {
-        state.retain(|name, _| !name.ends_with("deleted") && name != "first_seq");
-    }
 }
 
 fn remove_free_fields(value: &mut Value) {
@@ -124,6 +120,10 @@ fn remove_free_fields(value: &mut Value) {
             // Clients go by an error's codes. Its wording is the server's own.
             if fields.contains_key("err_code") {
                 fields.remove("description");
+            }
+            // A stream that has had no message may start at 0 or 1, and list sequence 0 as deleted.
+            if fields.get("last_seq") == Some(&json!(0)) {
+                fields.retain(|name, _| !name.ends_with("deleted") && name != "first_seq");
             }
             if fields.contains_key("ack_floor") {
                 remove_free_positions(fields);

@@ -58,6 +58,11 @@ pub fn about_a_stream(seed: u64) -> Vec<Step> {
             let mut changed = script.stream_config();
             // Most updates would fail on this alone.
             changed["storage"] = config["storage"].clone();
+            // Given both kinds of limit at once, nats-server removes more than it has to.
+            if changed["max_msgs"].is_u64() || changed["max_bytes"].is_u64() {
+                changed["max_msgs_per_subject"].take();
+                changed["discard_new_per_subject"].take();
+            }
             api(script.pick(&["STREAM.UPDATE.S", "STREAM.UPDATE.S", "STREAM.CREATE.S"]), changed)
         }
     }));
@@ -128,6 +133,10 @@ impl Script {
                 "allow_rollup_hdrs": [true],
             }),
         );
+        // midge lets a rollup into a full stream, since it makes room.
+        if config["discard"] == "new" {
+            config["allow_rollup_hdrs"].take();
+        }
         if config["discard"] == "new" && !config["max_msgs_per_subject"].is_null() {
             config["discard_new_per_subject"] = json!(self.0.random_bool(0.5));
         }
