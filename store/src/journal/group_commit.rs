@@ -187,8 +187,9 @@ impl Journal {
         }
         if !log.is_paced.swap(true, SeqCst) {
             self.paced.lock().push(log.clone());
-            self.health.journal_thread.raise();
         }
+        // A log that is listed already may have appended since, and nobody else would flush that.
+        self.health.journal_thread.raise();
         self.health.is_congested()
     }
 
