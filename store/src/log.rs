@@ -107,6 +107,12 @@ impl Log {
         self.needs_sync = self.store_needs_sync && !is_async;
     }
 
+    /// Keeps the store's journal at about its full size, even where checkpoints cover it, so that
+    /// entries stay readable for replicas that are behind. A full disk suspends this.
+    pub fn keep_history(&self) {
+        self.journal.keeps_history.store(true, SeqCst);
+    }
+
     /// Queues an entry and gives its index. It commits with the next flush.
     ///
     /// Fails with [`Error::Full`] while the disk is full.
@@ -259,6 +265,12 @@ impl Log {
         let checkpoint = Checkpoint { applied, pin, body, snapshot };
         self.storage.submit(self.id, Job::Checkpoint(Box::new(checkpoint)));
         Ok(())
+    }
+
+    /// Whether the journal waits for a checkpoint of this log. It implies [`Log::checkpoint_due`],
+    /// and is for a caller that does not hold the messages.
+    pub fn is_checkpoint_overdue(&self) -> bool {
+        self.status.is_overdue.load(SeqCst) && !self.checkpoint_pending()
     }
 
     /// Whether a checkpoint is not yet durable.

@@ -5,7 +5,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -15,17 +15,14 @@ use tokio::sync::mpsc;
 use tokio::time::sleep_until;
 use tokio_util::task::TaskTracker;
 
+use super::dialling::{connect, secure};
 use super::membership::{Dial, Event};
 use super::mesh::{DriverCommand, Mesh};
+use super::raft::RaftConnector;
 use super::session::Session;
 use crate::auth::is_route_authorized;
 use crate::config::Address;
-use crate::transport::{
-    self, CloseReason, Connection, Established, HandshakeError, Listener, Offload, Workers,
-};
-
-/// The timeout of a dial, long enough for one lost SYN to be sent again.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+use crate::transport::{self, CloseReason, Connection, Established, Listener, Offload, Workers};
 
 /// How long a closing `-ERR` may take to be written.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -37,6 +34,8 @@ pub struct Driver {
     pub offload: Offload,
     /// The connections that are past their TLS handshake, which a shutdown waits for.
     pub sessions: TaskTracker,
+    /// Set on a node with JetStream.
+    pub raft: Arc<OnceLock<RaftConnector>>,
 }
 
 impl Driver {
@@ -89,7 +88,7 @@ impl Driver {
 
     async fn dial(self, dial: Dial) {
         let address = dial.address;
-        match transport::connect(address, CONNECT_TIMEOUT).await {
+        match connect(address).await {
             Ok(socket) => self.serve(socket, address, Some(dial)),
             Err(error) => {
                 self.warn(format_args!("No route to {address}: {error}"));
@@ -104,7 +103,12 @@ impl Driver {
         let ending = dial.as_ref().map(|_| DialEnding { mesh: self.mesh.clone(), address });
         let driver = self.clone();
         self.workers.serve(socket, move |socket| async move {
-            match driver.secure(socket, dial.as_ref()).await {
+            let socket = match driver.raft.get().filter(|_| dial.is_none()) {
+                Some(raft) => raft.intercept(socket, address).await,
+                None => Some(socket),
+            };
+            let Some(socket) = socket else { return };
+            match secure(&driver.mesh, &driver.offload, socket, dial.as_ref()).await {
                 Ok(established) => {
                     driver
                         .sessions
@@ -117,30 +121,6 @@ impl Driver {
                 Err(error) => driver.mesh.failed_handshakes.record(address, &error),
             }
         });
-    }
-
-    /// Unlike on the client port, TLS starts at the first byte.
-    async fn secure(
-        &self,
-        socket: TcpStream,
-        dial: Option<&Dial>,
-    ) -> Result<Established, HandshakeError> {
-        let settings = self.mesh.profile().settings.clone();
-        match (&settings.tls, dial) {
-            (None, _) => Ok(Established::plain(socket)),
-            (Some(tls), None) => {
-                let accept = |socket| tls.accept(socket, &self.offload);
-                let budget = self.mesh.broker.budget();
-                transport::charge_handshake(budget, socket, accept).await.map(Established::tls)
-            }
-            (Some(tls), Some(dial)) => {
-                let aliases = settings.certificate_aliases(dial);
-                tls.dialler
-                    .connect(socket, &dial.endpoint.host, aliases, &self.offload)
-                    .await
-                    .map(Established::tls)
-            }
-        }
     }
 
     async fn converse(

@@ -223,6 +223,12 @@ impl Mesh {
         live.filter_map(|link| RouteView::of(link, &state.membership)).collect()
     }
 
+    /// The links that have become routes and have not been hung up.
+    pub fn admitted_links(&self) -> Vec<Arc<Link>> {
+        let is_route = |link: &&Arc<Link>| link.admission.get().is_some() && !link.is_hung_up();
+        self.state.lock().links.values().filter(is_route).cloned().collect()
+    }
+
     pub fn totals(&self) -> LinkTotals {
         let state = self.state.lock();
         let mut totals = state.past;

@@ -5,12 +5,14 @@
 //! | `membership`, `handshake` | Decide whom to dial, and which connection to keep |
 //! | `dialect` | Translates interest and messages between the broker and the wire |
 //! | `session`, `mesh` | Apply those to one connection, and to all of them |
-//! | `driver` | Owns the sockets and the clock |
+//! | `driver`, `dialling` | Own the sockets and the clock |
+//! | `raft` | Sets up the separate connection that replicated streams use |
 //!
-//! All parts but `driver` reach a socket only through a link's outbox, which never blocks. So the
+//! The first three rows reach a socket only through a link's outbox, which never blocks. So the
 //! simulation runs them unchanged.
 
 mod dialect;
+mod dialling;
 mod driver;
 mod handshake;
 mod hangup;
@@ -19,13 +21,14 @@ mod membership;
 mod mesh;
 mod peer;
 mod profile;
+mod raft;
 mod session;
 #[cfg(test)]
 mod simulation;
 mod socketless;
 mod view;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use tokio::runtime::Handle;
@@ -38,6 +41,8 @@ pub(crate) use self::mesh::ClusterView;
 use self::mesh::Mesh;
 pub(crate) use self::peer::{DialectKind, ListenerUrls, ServerId};
 pub(crate) use self::profile::Settings;
+use self::raft::RaftConnector;
+pub(crate) use self::raft::RaftPort;
 pub(crate) use self::socketless::RouteEnd;
 pub(crate) use self::view::RouteView;
 use crate::broker::Broker;
@@ -50,6 +55,8 @@ pub(crate) struct Cluster {
     mesh: Arc<Mesh>,
     driver: AbortHandle,
     sessions: TaskTracker,
+    offload: Offload,
+    raft: Arc<OnceLock<RaftConnector>>,
 }
 
 impl Cluster {
@@ -66,14 +73,23 @@ impl Cluster {
         tracing::info!("Listening for route connections on {address}");
         let (mesh, commands) = Mesh::new(Instant::now(), broker, settings, rand::random());
         let sessions = TaskTracker::new();
+        let raft = Arc::<OnceLock<_>>::default();
         let driver = Driver {
             mesh: mesh.clone(),
             workers: workers.clone(),
-            offload,
+            offload: offload.clone(),
             sessions: sessions.clone(),
+            raft: raft.clone(),
         };
         let driver = control.spawn(driver.run(listener, commands)).abort_handle();
-        Self { mesh, driver, sessions }
+        Self { mesh, driver, sessions, offload, raft }
+    }
+
+    /// Keeps a Raft connection to every peer that has JetStream, from now on.
+    #[allow(dead_code)]
+    pub fn carry_raft(&self, port: RaftPort) {
+        let (mesh, offload) = (self.mesh.clone(), self.offload.clone());
+        self.raft.get_or_init(|| RaftConnector { port, mesh, offload }).start();
     }
 
     /// Watches what clients need to know of the cluster.

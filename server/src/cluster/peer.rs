@@ -111,6 +111,8 @@ pub struct Peer {
     pub dialects: DialectSet,
     /// midge nodes agree on which of two connections to keep.
     pub is_midge: bool,
+    /// Whether it is a midge node with JetStream.
+    pub speaks_raft: bool,
     /// Whether the peer reads the marks that midge nodes put into a message's list of groups.
     /// Such a peer also takes part in pacing.
     pub reads_marks: bool,
@@ -152,6 +154,7 @@ impl Peer {
             name: name.clone(),
             dialects: DialectSet::of(info),
             is_midge: info.midge_version.is_some(),
+            speaks_raft: info.midge_version.is_some() && info.jetstream,
             reads_marks: info.midge_version.is_some() && info.proto >= TRACING_PROTO,
             takes_headers: info.headers,
             supports_tracing: info.proto >= TRACING_PROTO && info.headers,

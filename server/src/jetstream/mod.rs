@@ -39,6 +39,7 @@ mod port;
 mod power_cut;
 mod proposals;
 mod quota;
+mod raft;
 mod replica;
 mod report;
 mod request;

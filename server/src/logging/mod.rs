@@ -96,7 +96,9 @@ impl Logger {
 impl Subscriber for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         let settings = self.settings.load();
+        // openraft logs each step of each group. What an operator needs of that, midge says itself.
         !metadata.is_span()
+            && !metadata.target().starts_with("openraft")
             && match *metadata.level() {
                 Level::TRACE => settings.trace,
                 Level::DEBUG => settings.debug,

@@ -39,6 +39,8 @@ pub struct Journal {
     progress: Mutex<(Position, Position)>,
     /// Whether the journal's thread knows that there is something to sync later.
     has_unsynced: AtomicBool,
+    /// Whether files that nothing needs stay until they are overdue.
+    pub keeps_history: AtomicBool,
     paced: Mutex<Vec<Arc<LogStatus>>>,
 }
 
@@ -58,6 +60,7 @@ impl Journal {
             queue: Mutex::new(Queue::new(salt, sizes, health.clone(), end, logs)),
             progress: Mutex::new((end, end)),
             has_unsynced: AtomicBool::new(false),
+            keeps_history: AtomicBool::new(false),
             paced: Mutex::default(),
             folder,
             health,
@@ -238,7 +241,9 @@ impl Journal {
             Some(needed) => log.pin_after((*needed)?),
             None => log.pin,
         };
-        queue.logs.iter().filter_map(pin).fold(written, Ord::min).file.max(first)
+        let needed = queue.logs.iter().filter_map(pin).fold(written, Ord::min).file;
+        let keeps_history = self.keeps_history.load(SeqCst) && !self.health.is_full();
+        if keeps_history { needed.min(queue.overdue_before) } else { needed }.max(first)
     }
 
     /// Notes that `count` checkpoints of a log are durable, the last of them needing `pin`.

@@ -170,6 +170,15 @@ impl MessageLog {
         removed
     }
 
+    /// Makes the log as it was when new, so that it can be filled with a copy of another. Until the
+    /// next checkpoint, a restart brings back what it held at the last one.
+    pub fn reset(&mut self) {
+        self.clear();
+        self.contents.blocks.open.max_time = 0;
+        (self.contents.last_seq, self.contents.last_time) = (0, 0);
+        (self.contents.lost, self.compactor) = Default::default();
+    }
+
     /// Reclaims some of the room of removed messages, in about a millisecond, and says whether
     /// there is more to do. Appends do their share, so this is for logs that only shrink.
     pub fn maintain(&mut self) -> bool {
