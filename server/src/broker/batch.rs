@@ -79,6 +79,12 @@ impl Batch<'_> {
         pipeline::deliver_as(&mut self.0, by, to, Some(message.subject), message)
     }
 
+    /// Publishes what a mirror or a source sends to its origin. Unlike the node's other messages
+    /// it is mapped, and may create or delete a consumer, acknowledge, or answer flow control.
+    pub(crate) fn call_origin(&mut self, by: &Attachment, message: &Message<'_>) -> Outcome {
+        pipeline::call_origin(&mut self.0, by, message)
+    }
+
     /// Adds a subscription, unless the attachment already has one with this sid.
     pub(crate) fn subscribe(&mut self, by: &Attachment, spec: SubSpec<'_>) -> Result<(), Denied> {
         interest::subscribe(&mut self.0, by, spec).map_err(Box::new)

@@ -11,6 +11,7 @@ use midge_proto::Filter;
 
 use super::error::ApiError;
 use super::handle::StreamHandle;
+use super::origin_rules;
 use super::overlap::OverlapIndex;
 use super::quota::Quotas;
 use super::stream_config::{Storage, StreamConfig};
@@ -43,6 +44,11 @@ impl Catalog {
         self.streams.get(name).map(|entry| &entry.handle)
     }
 
+    /// The config that a stream has, or has claimed.
+    pub fn config(&self, name: &str) -> Option<&StreamConfig> {
+        self.streams.get(name).map(|entry| &*entry.config)
+    }
+
     /// In the order of their names.
     pub fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<StreamHandle>)> {
         self.streams.iter().map(|(name, entry)| (name, &entry.handle))
@@ -67,6 +73,7 @@ impl Catalog {
         if quotas.any(|quotas| quotas[config.storage].limit() == Some(0)) {
             return Err(no_room(config, 0));
         }
+        origin_rules::check_among(config, |name| self.config(name))?;
         self.claim(config, 0)
     }
 
@@ -85,6 +92,7 @@ impl Catalog {
     /// Checks a stream's new config against the others and the limits, and claims it.
     pub fn update(&mut self, config: &StreamConfig) -> Result<(), ApiError> {
         let entry = self.streams.get(&*config.name).ok_or(ApiError::STREAM_NOT_FOUND)?;
+        origin_rules::check_among(config, |name| self.config(name))?;
         self.claim(config, entry.config.reservation())?;
         if let Some(entry) = self.take(&config.name) {
             self.insert(Arc::new(config.clone()), entry.handle);

@@ -7,6 +7,7 @@ use midge_proto::Filter;
 use super::error::ApiError;
 use super::json::is_default;
 use super::names;
+use super::origin_rules;
 use super::overlap::OverlapIndex;
 use super::stream_config::{Discard, MAX_SEQUENCE, PersistMode, Retention, StreamConfig};
 use super::time::Nanos;
@@ -32,6 +33,7 @@ pub(crate) fn complete(
     names::strip_reserved(&mut config.metadata);
     check_texts(&config)?;
     refuse_missing_features(&config)?;
+    origin_rules::complete(&mut config)?;
     if config.sealed {
         (config.max_age, config.discard) = (Nanos::ZERO, Discard::New);
         (config.deny_delete, config.deny_purge, config.allow_rollup_hdrs) = (true, true, false);
@@ -40,7 +42,7 @@ pub(crate) fn complete(
     complete_limits(&mut config, adjuster)?;
     complete_window(&mut config, max_window, adjuster)?;
     complete_flags(&mut config, adjuster)?;
-    if config.subjects.is_empty() {
+    if config.subjects.is_empty() && config.origins().next().is_none() {
         config.subjects.push(config.name.clone());
     }
     if config.republish.src.is_empty() && !is_default(&config.republish) {
@@ -101,8 +103,6 @@ fn check_texts(config: &StreamConfig) -> Result<(), ApiError> {
 
 fn refuse_missing_features(config: &StreamConfig) -> Result<(), ApiError> {
     let features = [
-        (!config.mirror.is_empty(), "mirrors (`mirror`)"),
-        (!config.sources.is_empty(), "sources (`sources`)"),
         (!config.template_owner.is_empty(), "stream templates (`template_owner`)"),
         (config.allow_msg_counter, "message counters (`allow_msg_counter`)"),
         (config.allow_atomic, "atomic batches (`allow_atomic`)"),
@@ -141,6 +141,9 @@ fn complete_window(
     max_window: Option<Nanos>,
     adjuster: Adjuster,
 ) -> Result<(), ApiError> {
+    if config.duplicate_window.is_zero() && config.origins().next().is_some() {
+        return Ok(());
+    }
     let max_age = Some(config.max_age).filter(|age| !age.is_zero());
     let window = &mut config.duplicate_window;
     if window.is_zero() {
@@ -179,7 +182,10 @@ fn complete_flags(config: &mut StreamConfig, adjuster: Adjuster) -> Result<(), A
         !(config.deny_purge && config.allow_rollup_hdrs),
         "roll-ups require the purge permission",
     )?;
-    require(!config.mirror_direct, "stream has no mirror but does have mirror direct")?;
+    require(
+        config.mirror.is_some() || !config.mirror_direct,
+        "stream has no mirror but does have mirror direct",
+    )?;
     require(
         !config.discard_new_per_subject || config.discard == Discard::New,
         "discard new per subject requires discard new policy to be set",
@@ -244,6 +250,7 @@ fn check_republish(config: &StreamConfig) -> Result<(), ApiError> {
 
 /// Checks that a stream may go from one complete config to another.
 pub(crate) fn check_update(old: &StreamConfig, new: &StreamConfig) -> Result<(), ApiError> {
+    origin_rules::check_update(old, new)?;
     let involves_queue = [old.retention, new.retention].contains(&Retention::WorkQueue);
     let forbidden = [
         (old.storage != new.storage, "change storage type"),

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::Serialize;
 
 use super::json::is_default;
+use super::origin_config::OriginInfos;
 use super::quota::Quotas;
 use super::scope::{CallCounts, Scope};
 use super::stream_config::StreamConfig;
@@ -47,6 +48,7 @@ pub(crate) struct Summary {
     pub config: Arc<StreamConfig>,
     pub created: Timestamp,
     pub state: StreamState,
+    pub origins: OriginInfos,
     /// Why the stream takes no more writes.
     pub fault: Option<String>,
 }
@@ -56,6 +58,8 @@ pub(crate) struct StreamInfo {
     config: StreamConfig,
     created: Timestamp,
     pub state: StreamState,
+    #[serde(flatten)]
+    origins: OriginInfos,
     #[serde(skip_serializing_if = "Option::is_none")]
     domain: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,6 +78,7 @@ impl StreamInfo {
             config: summary.config.shown(),
             created: summary.created,
             state: summary.state,
+            origins: summary.origins,
             domain: scope.domain.clone(),
             cluster: Some(ClusterInfo { leader: scope.server_name.clone() }),
             ts: Timestamp::now(),

@@ -32,6 +32,8 @@ mod json;
 mod machine;
 mod names;
 mod network;
+mod origin_config;
+mod origin_rules;
 mod output;
 mod overlap;
 mod port;

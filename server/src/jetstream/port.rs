@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 
 use bytes::Bytes;
-use midge_proto::{Filter, Subject, Word};
+use midge_proto::{Filter, Message, Subject, Word};
 
 use super::flusher::Flusher;
 use super::network::Network;
@@ -20,6 +20,10 @@ use crate::transport::Congestion;
 
 /// The bytes of requests that may wait in a port before their senders are paced.
 const PORT_CAPACITY: usize = 4 << 20;
+
+/// Direct gets are taken in a queue group, since a stream and its mirrors may all answer them.
+pub(crate) const DIRECT_GET_PREFIX: &str = "$JS.API.DIRECT.GET.";
+const DIRECT_GET_GROUP: &str = "_sys_";
 
 /// A mailbox in one account. Its subscriptions end when it is dropped.
 pub(crate) struct Receiver {
@@ -65,6 +69,21 @@ impl Receiver {
         });
     }
 
+    pub fn subscribe(&self, filter: &str, sid: &str) {
+        self.run(|batch, by| subscribe(batch, by, filter.as_bytes(), sid.as_bytes()));
+    }
+
+    pub fn unsubscribe(&self, sid: &str) {
+        if let Ok(sid) = Word::parse(sid) {
+            self.run(|batch, by| batch.unsubscribe(by, sid, None));
+        }
+    }
+
+    /// Sends a copier's message to its origin, and says whether anybody took it.
+    pub fn call_origin(&self, message: &Message<'_>) -> bool {
+        self.run(|batch, by| batch.call_origin(by, message).is_taken)
+    }
+
     /// All that has arrived. `waker` is woken when more does.
     pub fn take(&self, waker: &Waker) -> Option<Inbound> {
         match self.mailbox.poll_take(&mut task::Context::from_waker(waker)) {
@@ -90,7 +109,9 @@ impl Drop for Receiver {
 
 fn subscribe(batch: &mut Batch<'_>, by: &Attachment, filter: &[u8], sid: &[u8]) {
     let (Ok(subject), Ok(sid)) = (Subject::new(filter), Word::new(sid)) else { return };
-    if let Err(denied) = batch.subscribe(by, SubSpec { subject, queue: None, sid }) {
+    let is_direct_get = filter.starts_with(DIRECT_GET_PREFIX.as_bytes());
+    let queue = Word::parse(DIRECT_GET_GROUP).ok().filter(|_| is_direct_get);
+    if let Err(denied) = batch.subscribe(by, SubSpec { subject, queue, sid }) {
         tracing::warn!("JetStream cannot subscribe to {subject:?}: {denied:?}");
     }
 }

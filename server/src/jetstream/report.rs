@@ -12,6 +12,7 @@ use super::consumer::ConsumerInfo;
 use super::handle::{Job, StreamHandle};
 use super::info::{ApiStats, ClusterInfo, StreamState, Usage};
 use super::json::is_default;
+use super::origin_config::OriginInfos;
 use super::service::JetStream;
 use super::stream_config::StreamConfig;
 use super::time::{Nanos, Timestamp};
@@ -114,6 +115,8 @@ struct StreamDetail {
     #[serde(skip_serializing_if = "Option::is_none")]
     config: Option<StreamConfig>,
     state: StreamState,
+    #[serde(flatten)]
+    origins: OriginInfos,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     consumer_detail: Vec<ConsumerInfo>,
 }
@@ -289,6 +292,7 @@ fn detail(account: &StreamAccount, options: &JszOptions, deadline: Instant) -> A
             cluster: ClusterInfo { leader: scope.server_name.clone() },
             config: options.config.then(|| summary.config.shown()),
             state: summary.state,
+            origins: summary.origins,
             consumer_detail: consumers,
         }
     });

@@ -4,10 +4,10 @@
 
 use midge_proto::Filter;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::json::is_default;
 use super::names::{self, Metadata};
+use super::origin_config::OriginConfig;
 use super::time::Nanos;
 
 /// The highest sequence that a request may move a stream to. Clients read sequences as signed.
@@ -26,6 +26,7 @@ pub(crate) struct StreamConfig {
     pub name: String,
     #[serde(skip_serializing_if = "is_default")]
     pub description: String,
+    #[serde(skip_serializing_if = "is_default")]
     pub subjects: Vec<String>,
     pub retention: Retention,
     pub max_consumers: i64,
@@ -42,6 +43,10 @@ pub(crate) struct StreamConfig {
     pub duplicate_window: Nanos,
     #[serde(skip_serializing_if = "is_default")]
     pub placement: Placement,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mirror: Option<OriginConfig>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sources: Vec<OriginConfig>,
     pub compression: Compression,
     #[serde(skip_serializing_if = "is_default")]
     pub first_seq: u64,
@@ -70,10 +75,6 @@ pub(crate) struct StreamConfig {
 
     // Features that midge lacks. They are read so that they can be refused by name.
     #[serde(skip_serializing)]
-    pub mirror: serde_json::Map<String, Value>,
-    #[serde(skip_serializing)]
-    pub sources: Vec<Value>,
-    #[serde(skip_serializing)]
     pub template_owner: String,
     #[serde(skip_serializing)]
     pub allow_msg_counter: bool,
@@ -91,6 +92,11 @@ impl StreamConfig {
     /// The subjects of a config that has been checked.
     pub fn filters(&self) -> impl Iterator<Item = Filter<&[u8]>> {
         self.subjects.iter().filter_map(|subject| Filter::parse(subject).ok())
+    }
+
+    /// The stream that it mirrors, or its sources.
+    pub fn origins(&self) -> impl Iterator<Item = &OriginConfig> {
+        self.mirror.iter().chain(&self.sources)
     }
 
     /// The bytes that the stream takes from its account's and the server's limits, however empty.

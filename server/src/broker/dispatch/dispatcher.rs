@@ -36,6 +36,8 @@ pub(crate) struct Envelope<'a> {
     pub source: &'a Source<'a>,
     /// Whether it came through a service import. It then leaves through no stream export.
     pub is_imported: bool,
+    /// Whether a mirror or a source sends it to its origin.
+    pub is_from_copier: bool,
 }
 
 impl<'a> Envelope<'a> {
@@ -50,6 +52,7 @@ impl<'a> Envelope<'a> {
             is_from_link: false,
             source: &Source::HERE,
             is_imported: false,
+            is_from_copier: false,
         }
     }
 }

@@ -229,6 +229,18 @@ pub(crate) fn deliver_as(
     route_from(cx, by, Envelope { shown_as, ..Envelope::new(&Message { subject: to, ..*message }) })
 }
 
+/// Routes a message from a mirror or a source to its origin.
+pub(crate) fn call_origin(cx: &mut Context<'_>, by: &Attachment, message: &Message<'_>) -> Outcome {
+    cx.enter(&by.account);
+    with_mapping(cx, message.subject, |cx, subject| {
+        let Some(subject) = subject.filter(|&it| reserved::is_open_to_copier(it)) else {
+            return Outcome::default();
+        };
+        let message = &Message { subject, ..*message };
+        route_from(cx, by, Envelope { is_from_copier: true, ..Envelope::new(message) })
+    })
+}
+
 /// Delivers a message from a link to this node's subscribers.
 #[inline(always)]
 pub(crate) fn receive(cx: &mut Context<'_>, incoming: &LinkIn<'_>, message: &Message<'_>) {

@@ -17,7 +17,7 @@ mod route;
 mod tracing;
 
 pub(crate) use ingress::{Denied, Outcome};
-pub(super) use ingress::{deliver_as, publish, receive, receive_for_member};
+pub(super) use ingress::{call_origin, deliver_as, publish, receive, receive_for_member};
 pub(super) use leaf::receive_from_leaf;
 pub(super) use lookahead::look_ahead;
 pub(crate) use request_info::REQUEST_INFO;

@@ -22,7 +22,27 @@ pub(super) fn is_server_reply(reply: Subject<&[u8]>) -> bool {
 /// and trace reports go, and must not be able to make the node call JetStream for them.
 #[inline(always)]
 pub(super) fn is_closed_to_node(subject: Subject<&[u8]>) -> bool {
-    subject.as_bytes().strip_prefix(b"$JS.").is_some_and(|rest| !rest.starts_with(b"EVENT."))
+    subject
+        .as_bytes()
+        .strip_prefix(b"$JS.")
+        .is_some_and(|rest| !rest.starts_with(b"EVENT.") && !is_copy_inbox(rest))
+}
+
+/// Whether what follows `$JS.` is where a mirror or a source takes deliveries: `M.<id>` or `S.<id>`.
+#[inline]
+fn is_copy_inbox(rest: &[u8]) -> bool {
+    matches!(rest, [b'M' | b'S', b'.', id @ ..] if !id.contains(&b'.'))
+}
+
+/// Subjects that a mirror or a source may reach. A stream's config chooses their prefix, so of
+/// JetStream's API only the creation and deletion of consumers is open.
+pub(super) fn is_open_to_copier(subject: Subject<&[u8]>) -> bool {
+    let mut call = subject.tokens().skip_while(|&token| token != b"API").skip(1);
+    let is_consumer_call =
+        matches!((call.next(), call.next()), (Some(b"CONSUMER"), Some(b"CREATE" | b"DELETE")));
+    let is_answer =
+        [&b"$JS.FC."[..], b"$JS.ACK."].iter().any(|it| subject.as_bytes().starts_with(it));
+    !is_closed_to_clients(subject) && (is_consumer_call || is_answer || !is_closed_to_node(subject))
 }
 
 /// Whether a response on this reply subject would be a request to JetStream.

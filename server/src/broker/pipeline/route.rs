@@ -137,15 +137,16 @@ fn call_service(
         std::mem::replace(&mut trace.destination, Subject::new(inner.into()).ok())
     });
 
-    let is_from_client = client.is_some();
+    let may_reach = |subject: Subject<&[u8]>| match envelope.is_from_copier {
+        true => reserved::is_open_to_copier(subject),
+        false => client.is_some() || !reserved::is_closed_to_node(subject),
+    };
     let subject = Subject::new(subject).ok();
-    let is_taken = subject
-        .filter(|&it| is_from_client || !reserved::is_closed_to_node(it))
-        .is_some_and(|subject| {
-            let reply = Subject::new(new_reply).ok().or(message.reply);
-            let message = Message { subject, reply, headers: Some(headers.as_bytes()), ..*message };
-            route_in(cx, &exporter, &Envelope { message: &message, ..*envelope }, depth)
-        });
+    let is_taken = subject.filter(|&it| may_reach(it)).is_some_and(|subject| {
+        let reply = Subject::new(new_reply).ok().or(message.reply);
+        let message = Message { subject, reply, headers: Some(headers.as_bytes()), ..*message };
+        route_in(cx, &exporter, &Envelope { message: &message, ..*envelope }, depth)
+    });
     if let Some((trace, outer)) = cx.scratch.state.trace.as_mut().zip(outer_destination) {
         trace.destination = outer;
     }

@@ -11,7 +11,7 @@ use crate::jetstream::replica::Replica;
 use crate::jetstream::request::Request;
 use crate::jetstream::stream_config::StreamConfig;
 use crate::jetstream::time::Timestamp;
-use crate::jetstream::{config_rules, runtime};
+use crate::jetstream::{config_rules, origin_rules, runtime};
 
 /// A request that no stream will answer, and why. `None` if a stream has taken it.
 pub(super) type Refusal = Option<(Request, ApiError)>;
@@ -35,12 +35,13 @@ pub(super) fn create(
     request: Request,
     settings: &ApiSettings,
 ) -> Refusal {
-    let config = match read_config(name, &request, settings) {
+    let mut config = match read_config(name, &request, settings) {
         Ok(config) => config,
         Err(error) => return Some((request, error)),
     };
     // Held to the end, so that a stream whose creation fails at once finds itself in the catalog.
     let mut catalog = account.catalog.lock();
+    origin_rules::inherit_direct(&mut config, |name| catalog.config(name));
     if let Some(stream) = catalog.get(name) {
         let refused = stream.send(Job::Call(Call::Create(config.into()), request));
         return Some((refused?.into_request()?, ApiError::UNAVAILABLE));
@@ -63,13 +64,13 @@ pub(super) fn update(
     request: Request,
     settings: &ApiSettings,
 ) -> Refusal {
-    if request.parse().is_ok_and(|config: StreamConfig| !config.mirror.is_empty()) {
-        let refusal =
-            "stream mirror configuration can not be updated: midge does not support mirrors";
-        return Some((request, ApiError::fixed(400, 10055, refusal)));
-    }
     match read_config(name, &request, settings) {
-        Ok(config) => forward(account, name, Job::Call(Call::Update(config.into()), request)),
+        Ok(mut config) => {
+            let catalog = account.catalog.lock();
+            origin_rules::inherit_direct(&mut config, |name| catalog.config(name));
+            drop(catalog);
+            forward(account, name, Job::Call(Call::Update(config.into()), request))
+        }
         Err(error) => Some((request, error)),
     }
 }

@@ -14,6 +14,7 @@ const DELETE: u8 = 4;
 const PURGE: u8 = 5;
 const EXPIRE: u8 = 6;
 const CONSUMERS: u8 = 7;
+const COPY: u8 = 8;
 
 /// The most messages that one entry may carry. Recovery skips this far past a lost entry.
 pub(crate) const MAX_BATCH: u64 = 4096;
@@ -36,6 +37,44 @@ pub(crate) enum Command<'a> {
     Expire,
     /// In the consumers' own format.
     Consumers(&'a [u8]),
+    Copy(CopyBatch<'a>),
+}
+
+/// Messages from the stream's mirrored origin, or from one of its sources.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct CopyBatch<'a> {
+    /// Names the origin's position.
+    pub key: &'a str,
+    /// The position's count before these messages. With any other count they are ignored, since
+    /// an earlier batch has failed or they have been copied already.
+    pub follows: u64,
+    /// When the origin was created, if that is known.
+    pub origin_created: Timestamp,
+    /// Its records are written by [`Copied::encode`].
+    pub batch: Batch<'a>,
+}
+
+/// One message of a [`CopyBatch`], with the sequence and the time that it has at its origin.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Copied<'a> {
+    pub seq: u64,
+    pub time: Timestamp,
+    pub message: Published<'a>,
+}
+
+impl<'a> Copied<'a> {
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.put_varint(self.seq);
+        out.put_signed(self.time.0);
+        self.message.encode(out);
+    }
+
+    #[inline]
+    pub fn decode(stored: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let (seq, time) = (stored.varint()?, Timestamp(stored.signed()?));
+        Ok(Self { seq, time, message: Published::decode(stored)? })
+    }
 }
 
 /// Published messages, with the facts from outside the stream that decide their fate.
@@ -49,6 +88,28 @@ pub(crate) struct Batch<'a> {
     pub ceilings: Ceilings,
     /// Records written by [`Published::encode`]. They end the entry, so more may be appended.
     pub messages: &'a [u8],
+}
+
+impl<'a> Batch<'a> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put_varint(self.last_seq_bound);
+        out.push(u8::from(self.follows_loss));
+        out.put_varint(self.ceilings.account.wrapping_add(1));
+        out.put_varint(self.ceilings.server.wrapping_add(1));
+        out.extend_from_slice(self.messages);
+    }
+
+    fn decode(stored: &mut Reader<'a>) -> Result<Self, Malformed> {
+        Ok(Self {
+            last_seq_bound: stored.varint()?,
+            follows_loss: stored.byte()? != 0,
+            ceilings: Ceilings {
+                account: stored.varint()?.wrapping_sub(1),
+                server: stored.varint()?.wrapping_sub(1),
+            },
+            messages: stored.rest(),
+        })
+    }
 }
 
 /// The bytes that the stream may hold, given what other streams use.
@@ -108,12 +169,12 @@ impl<'a> Command<'a> {
                 out.put_json(config);
             }
             Self::Configure(config) => out.put_json(config),
-            Self::Publish(batch) => {
-                out.put_varint(batch.last_seq_bound);
-                out.push(u8::from(batch.follows_loss));
-                out.put_varint(batch.ceilings.account.wrapping_add(1));
-                out.put_varint(batch.ceilings.server.wrapping_add(1));
-                out.extend_from_slice(batch.messages);
+            Self::Publish(batch) => batch.encode(out),
+            Self::Copy(copies) => {
+                out.put_bytes(copies.key.as_bytes());
+                out.put_varint(copies.follows);
+                out.put_signed(copies.origin_created.0);
+                copies.batch.encode(out);
             }
             Self::Delete { seq, erase } => {
                 out.put_varint(*seq);
@@ -135,14 +196,12 @@ impl<'a> Command<'a> {
         let command = match kind {
             CREATE => Self::Create { account: stored.text()?, config: stored.json()? },
             CONFIGURE => Self::Configure(stored.json()?),
-            PUBLISH => Self::Publish(Batch {
-                last_seq_bound: stored.varint()?,
-                follows_loss: stored.byte()? != 0,
-                ceilings: Ceilings {
-                    account: stored.varint()?.wrapping_sub(1),
-                    server: stored.varint()?.wrapping_sub(1),
-                },
-                messages: stored.rest(),
+            PUBLISH => Self::Publish(Batch::decode(&mut stored)?),
+            COPY => Self::Copy(CopyBatch {
+                key: stored.text()?,
+                follows: stored.varint()?,
+                origin_created: Timestamp(stored.signed()?),
+                batch: Batch::decode(&mut stored)?,
             }),
             DELETE => Self::Delete { seq: stored.varint()?, erase: stored.byte()? != 0 },
             PURGE => Self::Purge(Purge {
@@ -166,11 +225,12 @@ impl<'a> Command<'a> {
             Self::Purge(_) => PURGE,
             Self::Expire => EXPIRE,
             Self::Consumers(_) => CONSUMERS,
+            Self::Copy(_) => COPY,
         }
     }
 }
 
 /// Whether an entry asks for more room. The others may use the disk's reserve when it is full.
 pub(crate) fn needs_room(entry: &[u8]) -> bool {
-    matches!(entry.first(), Some(&(CREATE | PUBLISH)))
+    matches!(entry.first(), Some(&(CREATE | PUBLISH | COPY)))
 }

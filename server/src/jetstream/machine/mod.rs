@@ -7,6 +7,7 @@
 mod admission;
 mod command;
 mod contents;
+mod copies;
 mod dedupe;
 mod directives;
 mod expiry;
@@ -19,7 +20,10 @@ use std::sync::Arc;
 use midge_proto::Filter;
 use midge_store::{MessageLog, Selector};
 
-pub(crate) use command::{Batch, Ceilings, Command, MAX_BATCH, Published, Purge, needs_room};
+pub(crate) use command::{
+    Batch, Ceilings, Command, Copied, CopyBatch, MAX_BATCH, Published, Purge, needs_room,
+};
+pub(crate) use copies::{MIRROR_KEY, Position, Positions};
 pub(crate) use observer::{Accepted, Observer, Stored};
 
 use super::codec::{Malformed, Put, Reader};
@@ -54,6 +58,7 @@ pub(crate) struct Machine {
     pub created: Timestamp,
     pub config: Arc<StreamConfig>,
     pub contents: Contents,
+    pub positions: Positions,
     /// The time of the latest command. It never falls, whatever the clock does.
     time: Timestamp,
     ids: MessageIds,
@@ -83,6 +88,7 @@ impl Machine {
             created,
             contents: Contents::new(log, config.storage),
             config: Arc::new(config),
+            positions: Positions::default(),
             time: created,
             ids: MessageIds::default(),
             last_id: Vec::new(),
@@ -102,6 +108,7 @@ impl Machine {
             Command::Create { .. } => {}
             Command::Configure(config) => self.configure(*config)?,
             Command::Publish(batch) => self.publish(batch, observer)?,
+            Command::Copy(copies) => return self.copy(copies, observer),
             Command::Delete { seq, erase } => return self.delete(seq, erase),
             Command::Purge(purge) => return self.purge(purge),
             Command::Expire => {
@@ -139,15 +146,23 @@ impl Machine {
 
     fn publisher(&mut self, ceilings: Ceilings) -> (Publisher<'_>, &mut Expiry) {
         let Self { config, contents, ids, last_id, time, expiry, .. } = self;
-        (Publisher { config, contents, ids, last_id, time: *time, ceilings }, expiry)
+        (
+            Publisher { config, contents, ids, last_id, time: *time, ceilings, is_copy: false },
+            expiry,
+        )
     }
 
-    fn publish(&mut self, batch: Batch<'_>, observer: &mut impl Observer) -> Result<(), Fault> {
+    /// Keeps the sequences that lost entries may have given out from being used again.
+    fn pass_lost_sequences(&mut self, batch: &Batch<'_>) {
         let log = &mut self.contents.log;
         let follows_loss = std::mem::take(&mut self.lost_entries) > 0 || batch.follows_loss;
         if follows_loss && batch.last_seq_bound > log.state().last_seq {
             log.skip_to(batch.last_seq_bound, self.time.0 as u64);
         }
+    }
+
+    fn publish(&mut self, batch: Batch<'_>, observer: &mut impl Observer) -> Result<(), Fault> {
+        self.pass_lost_sequences(&batch);
         let (mut publisher, _) = self.publisher(batch.ceilings);
         let mut messages = Reader::new(batch.messages);
         while !messages.is_empty() {
@@ -155,6 +170,33 @@ impl Machine {
             observer.published(result);
         }
         Ok(())
+    }
+
+    /// Stores copies up to the first that is refused, and moves the origin's position past them.
+    fn copy(
+        &mut self,
+        command: CopyBatch<'_>,
+        observer: &mut impl Observer,
+    ) -> Result<Outcome, Fault> {
+        let CopyBatch { key, follows, origin_created, batch } = command;
+        let (mut position, is_mirror) = (self.positions.get(key), self.config.mirror.is_some());
+        if position.count != follows || is_mirror != (key == MIRROR_KEY) {
+            return Ok(Ok(0));
+        } else if !is_mirror {
+            self.pass_lost_sequences(&batch);
+        }
+        let mut publisher = Publisher { is_copy: true, ..self.publisher(batch.ceilings).0 };
+        let (mut records, mut result) = (Reader::new(batch.messages), Ok(()));
+        while !records.is_empty() && result.is_ok() {
+            let copy = Copied::decode(&mut records)?;
+            result = copies::store(&mut publisher, &copy, observer)?;
+            if result.is_ok() {
+                let (count, Copied { seq, time, .. }) = (position.count + 1, copy);
+                position = Position { count, seq, time, origin_created };
+            }
+        }
+        self.positions.set(key, position);
+        Ok(result.map(|()| 0))
     }
 
     /// Lets the consumers change, and removes the messages that they no longer need.
@@ -239,6 +281,7 @@ impl Machine {
         let mut consumers = Vec::new();
         self.contents.consumers.save(&mut consumers);
         out.put_bytes(&consumers);
+        self.positions.save(&mut out);
         out
     }
 
@@ -256,6 +299,7 @@ impl Machine {
         let contents = &mut machine.contents;
         contents.deadlines = Deadlines::load(saved)?;
         contents.consumers = Consumers::load(&mut Reader::new(saved.bytes()?))?;
+        machine.positions = Positions::load(saved)?;
         Ok(machine)
     }
 }

@@ -22,6 +22,8 @@ pub(super) struct Publisher<'a> {
     pub last_id: &'a mut Vec<u8>,
     pub time: Timestamp,
     pub ceilings: Ceilings,
+    /// Whether another stream has accepted the messages, and has checked their headers.
+    pub is_copy: bool,
 }
 
 /// What becomes of a message that has passed the checks.
@@ -75,7 +77,9 @@ impl Publisher<'_> {
         self.last_id.clear();
         if let Some(id) = id {
             self.last_id.extend_from_slice(id);
-            self.ids.insert(id, seq, self.time);
+            if !self.config.duplicate_window.is_zero() {
+                self.ids.insert(id, seq, self.time);
+            }
         }
         Ok(Ok(Accepted { seq, is_duplicate: false }))
     }
@@ -86,7 +90,16 @@ impl Publisher<'_> {
         let candidate = Candidate { message, config, contents: self.contents };
         candidate.check_size()?;
         let (mut id, mut rollup, mut ttl) = (None, None, None);
-        if !message.headers.is_empty() {
+        if self.is_copy && !message.headers.is_empty() {
+            let directives = Directives::read(message.headers);
+            id = directives.id.filter(|_| config.mirror.is_none());
+            if let Some(of) = id.and_then(|id| self.ids.find(id)) {
+                return Ok(Verdict::Duplicate { of });
+            }
+            // A rollup or a TTL that this stream does not allow is only stored.
+            rollup = directives.rollup(config).unwrap_or_default();
+            ttl = directives.ttl(config).unwrap_or_default();
+        } else if !message.headers.is_empty() {
             let directives = Directives::read(message.headers);
             candidate.check_stream(&directives)?;
             // Before the expectations, so that the retry of a conditional publish succeeds.

@@ -7,17 +7,21 @@ use super::get::{self, GetRequest};
 use super::origin::{LAST_SEQUENCE, NUM_PENDING, Origin};
 use super::scratch::Scratch;
 use super::turn::Turn;
+use crate::jetstream::port::DIRECT_GET_PREFIX;
 use crate::jetstream::stream_config::StreamConfig;
 use crate::jetstream::time::Timestamp;
 use crate::jetstream::{json, names};
 
-const PREFIX: &str = "$JS.API.DIRECT.GET.";
 const MAX_SUBJECTS: usize = 1024;
 
 /// The subjects on which a stream takes direct gets.
 pub(super) fn subjects(config: &StreamConfig) -> Vec<String> {
-    let tails = if config.allow_direct { &["", ".>"][..] } else { &[] };
-    tails.iter().map(|tail| format!("{PREFIX}{}{tail}", config.name)).collect()
+    if config.allow_direct { subjects_of(&config.name).into() } else { Vec::new() }
+}
+
+/// The subjects of the direct gets that are addressed to `stream`.
+pub(super) fn subjects_of(stream: &str) -> [String; 2] {
+    ["", ".>"].map(|tail| format!("{DIRECT_GET_PREFIX}{stream}{tail}"))
 }
 
 /// Answers one request that came on one of [`subjects`].
@@ -73,7 +77,9 @@ impl DirectGet<'_> {
         if message.headers.is_some_and(|block| names::needs_later_level(Headers::lenient(block))) {
             return Err(Failure(412, "Required Api Level"));
         }
-        let key = message.subject.into_bytes().get(PREFIX.len() + self.stream.len() + 1..);
+        // A mirror is also asked under its origin's name.
+        let named = message.subject.into_bytes().get(DIRECT_GET_PREFIX.len()..).unwrap_or_default();
+        let key = memchr::memchr(b'.', named).map(|dot| &named[dot + 1..]);
         let found = match (key, message.payload) {
             (Some(key), b"") => get::last_by_subject(self.log, key)?,
             (None, b"") => return Err(EMPTY_REQUEST),

@@ -19,13 +19,13 @@ use crate::jetstream::proposals::Ticket;
 use crate::jetstream::stream_config::StreamConfig;
 
 /// A batch ends at about this size, so that it is applied while it is still in the CPU's cache.
-const BATCH_BYTES: usize = 256 * 1024;
+pub(super) const BATCH_BYTES: usize = 256 * 1024;
 
 pub(super) struct Intake {
     receiver: Receiver,
     transform: Option<Transform>,
     /// The messages that are proposed and not yet applied.
-    incoming: u64,
+    pub incoming: u64,
     /// The last batch with a message whose publisher gets no ack. Such a publisher cannot tell
     /// when to read, so reads wait for that batch.
     pub last_unacknowledged: Ticket,
@@ -47,11 +47,15 @@ impl Intake {
         self.transform = config_rules::subject_transform(new).unwrap_or_default();
     }
 
-    /// Proposes what has arrived, if there is room, and says whether there was anything.
-    pub fn poll(&mut self, turn: &mut Turn<'_>) -> bool {
-        let has_room = turn.status.incoming < turn.connection.scope.max_buffered as u64
+    /// Whether the stream can take more messages now.
+    pub fn has_room(turn: &Turn<'_>) -> bool {
+        turn.status.incoming < turn.connection.scope.max_buffered as u64
             && !turn.connection.port.are_copies_behind()
-            && !turn.replica.log.is_congested();
+            && !turn.replica.log.is_congested()
+    }
+
+    /// Proposes what has arrived, if there is room, and says whether there was anything.
+    pub fn poll(&mut self, has_room: bool, turn: &mut Turn<'_>) -> bool {
         let inbound = has_room.then(|| self.receiver.take(turn.waker)).flatten();
         inbound.map(|inbound| self.propose(&inbound, turn)).is_some()
     }

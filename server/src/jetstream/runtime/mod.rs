@@ -6,6 +6,7 @@
 
 mod acks;
 mod calls;
+mod copier;
 mod direct;
 mod expirer;
 mod get;

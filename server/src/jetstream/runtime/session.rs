@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::acks::{AckFormat, Acknowledger};
+use super::copier::Copier;
 use super::expirer::Expirer;
 use super::intake::Intake;
 use super::turn::{Turn, Waiter};
@@ -46,6 +47,7 @@ pub(super) struct Session {
     /// The config that the subscriptions and `format` were made for.
     config: Arc<StreamConfig>,
     intake: Intake,
+    copier: Copier,
     format: AckFormat,
     consumers: ConsumerRuntime,
     expirer: Expirer,
@@ -67,6 +69,7 @@ impl Session {
         Self {
             phase: Phase::Starting,
             intake: Intake::new(turn),
+            copier: Copier::new(turn),
             format: AckFormat::new(&config, turn.connection.scope.domain.as_deref()),
             config,
             consumers: runtime,
@@ -102,8 +105,11 @@ impl Session {
         let port = &mut turn.connection.port;
         port.poll_receivers(turn.waker);
         let requests = self.requests.is_none().then(|| port.requests.take(turn.waker)).flatten();
+        // Asked once, so that publishers and origins cannot crowd each other out.
+        let has_room = Intake::has_room(turn);
+        let mut took_mail = self.intake.poll(has_room, turn);
+        took_mail |= self.copier.poll(has_room, &mut self.intake.incoming, turn);
         // Committed first, so that the disk works on this batch while the last one is applied.
-        let mut took_mail = self.intake.poll(turn);
         if took_mail {
             turn.commit();
         }
@@ -126,6 +132,7 @@ impl Session {
             deadline = Some(turn.instant);
         }
         let expiry = self.expirer.poll(turn).map(|due| turn.instant_of(due));
+        let deadline = deadline.into_iter().chain(self.copier.deadline());
         // A mailbox registers the waker only when it is found empty.
         took_mail.then_some(turn.instant).into_iter().chain(deadline).chain(expiry).min()
     }
@@ -205,6 +212,11 @@ impl Session {
                 }
                 turn.scratch.return_buffer(publishers.replies);
             }
+            Waiter::Copies(copies) => {
+                self.intake.incoming -= copies.messages;
+                turn.status.incoming -= copies.bytes;
+                self.copier.settled(&copies, outcome, turn);
+            }
             Waiter::Expiry => self.expirer.settled(is_applied),
             Waiter::Consumers => turn.with_consumers(|consumers, cx| match &outcome {
                 Ok(_) => self.consumers.applied(consumers, cx, ticket),
@@ -219,6 +231,7 @@ impl Session {
         self.intake.configure(&old, new);
         connection.port.requests.replace(&direct::subjects(&old), &direct::subjects(new));
         self.format = AckFormat::new(new, connection.scope.domain.as_deref());
+        self.copier.configure(turn);
     }
 
     /// Runs the jobs whose time has come, and says whether there were any.
@@ -276,6 +289,7 @@ impl Session {
         if matches!(self.phase, Phase::Closing(_)) {
             return;
         }
+        self.copier.close();
         if !matches!(ending, Ending::NotCreated(..)) {
             self.intake.close(turn);
         }

@@ -7,6 +7,7 @@ use crate::jetstream::account::StreamAccount;
 use crate::jetstream::handle::StreamHandle;
 use crate::jetstream::info::{Lost, StreamState, Summary};
 use crate::jetstream::machine::Ceilings;
+use crate::jetstream::origin_config::OriginInfos;
 use crate::jetstream::replica::Replica;
 use crate::jetstream::stream_config::Storage;
 use crate::jetstream::time::Timestamp;
@@ -20,6 +21,7 @@ pub(super) struct Status {
     storage: Storage,
     /// The bytes of publishes that are proposed and not yet applied.
     pub incoming: u64,
+    pub origins: OriginInfos,
     charged_bytes: u64,
     charged_consumers: u64,
     /// The first stored message's sequence and time, since finding the time may read the disk.
@@ -35,6 +37,7 @@ impl Status {
             handle,
             storage,
             incoming: 0,
+            origins: OriginInfos::default(),
             charged_bytes: 0,
             charged_consumers: 0,
             first: Default::default(),
@@ -83,7 +86,8 @@ impl Status {
             ..StreamState::default()
         };
         let fault = replica.failure().map(|fault| fault.to_string());
-        Summary { config: machine.config.clone(), created: machine.created, state, fault }
+        let origins = self.origins.clone();
+        Summary { config: machine.config.clone(), created: machine.created, state, origins, fault }
     }
 
     fn note_losses(&mut self, replica: &Replica) {

@@ -27,6 +27,7 @@ pub(super) enum Waiter {
     Purge(Request),
     DeleteMessage(Request),
     Publishers(Publishers),
+    Copies(Copies),
     Expiry,
     Consumers,
 }
@@ -38,6 +39,20 @@ pub(super) struct Publishers {
     pub messages: u64,
     /// What the messages count for against the quotas.
     pub bytes: u64,
+}
+
+/// One batch of copies from an origin.
+#[derive(Default)]
+pub(super) struct Copies {
+    /// Names the origin's position.
+    pub key: String,
+    /// The position's count if the whole batch is stored.
+    pub count: u64,
+    pub messages: u64,
+    /// What the messages count for against the quotas.
+    pub bytes: u64,
+    /// The subject that acknowledges the batch to the origin, or empty.
+    pub ack: Vec<u8>,
 }
 
 /// A stream's connection to its account, and the proposals that it has made through it.

@@ -5,6 +5,7 @@
 //! the node, and at last takes one more message from its durable consumer.
 
 mod cli;
+mod mirrors;
 mod rust;
 
 use crate::harness::Kind::Midge;

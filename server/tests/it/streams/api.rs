@@ -48,8 +48,6 @@ fn an_invalid_config_is_refused_with_its_code() {
 fn missing_features_are_refused_by_name() {
     let (_server, mut client) = with_stream(json!({}));
     for (field, value) in [
-        ("mirror", json!({"name": "S"})),
-        ("sources", json!([{"name": "S"}])),
         ("allow_atomic", json!(true)),
         ("allow_batched", json!(true)),
         ("allow_msg_counter", json!(true)),

@@ -112,14 +112,29 @@ fn check(client: &mut Client, ledger: &Ledger) {
     }
 }
 
+/// Waits until the mirror and the source of `S` have taken each of its messages once.
+fn check_copies(client: &mut Client) {
+    let origin = client.state();
+    eventually("the copies", || {
+        let [mirror, merged] =
+            ["MIRROR", "MERGED"].map(|name| client.ok(&format!("STREAM.INFO.{name}"), json!({})));
+        let is_merged =
+            merged["sources"][0]["lag"] == 0 && merged["state"]["messages"] == origin["messages"];
+        (is_merged && mirror["state"] == origin).then_some(())
+    });
+}
+
 #[test]
 fn a_kill_under_load_loses_nothing_acknowledged_and_revives_no_finished_job() {
     let kills = std::env::var("MIDGE_KILLS").map_or(3, |count| count.parse().unwrap());
     let (store, ledger) = (tempfile::tempdir().unwrap(), &Mutex::new(Ledger::default()));
     let mut server = start(store.path());
     let mut client = Client::new(connect(&server));
+    // Made before its origin, so that it does not answer the direct gets that check the origin.
+    client.try_create("MIRROR", json!({"subjects": [], "mirror": {"name": "S"}}));
     client.create(json!({"allow_direct": true}));
     client.try_create("Q", json!({"allow_direct": true, "retention": "workqueue"}));
+    client.try_create("MERGED", json!({"sources": [{"name": "S"}]}));
     let config = json!({"durable_name": "W", "ack_policy": "explicit"});
     client.ok("CONSUMER.CREATE.Q.W", json!({"stream_name": "Q", "config": config}));
 
@@ -143,7 +158,9 @@ fn a_kill_under_load_loses_nothing_acknowledged_and_revives_no_finished_job() {
             eventually("load", || has_worked(progress()).then_some(()));
         });
         server = start(store.path());
-        check(&mut Client::new(connect(&server)), &ledger.lock().unwrap());
+        let mut client = Client::new(connect(&server));
+        check_copies(&mut client);
+        check(&mut client, &ledger.lock().unwrap());
     }
     println!("{} acknowledged publishes were checked", ledger.lock().unwrap().published.len());
 }

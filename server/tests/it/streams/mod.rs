@@ -4,6 +4,7 @@ mod accounts;
 mod api;
 mod client;
 mod consumers;
+mod copies;
 mod kills;
 mod monitoring;
 mod publishing;

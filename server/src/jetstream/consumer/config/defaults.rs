@@ -43,7 +43,10 @@ pub(crate) fn fill_defaults(
 ) -> Result<(), ApiError> {
     let adjuster = Adjuster { is_pedantic };
     replace_negatives(config, &adjuster)?;
-    inherit_limits(config, stream, limits, &adjuster)?;
+    // A mirror or a source cannot know the limits that its origin has for clients.
+    if !config.direct {
+        inherit_limits(config, stream, limits, &adjuster)?;
+    }
     if let Some(first) = config.backoff.first().filter(|first| first.0 >= 0) {
         let rule = "must equal the first backoff value";
         adjuster.set(&mut config.ack_wait.0, first.0, "ack_wait", rule)?;

@@ -31,7 +31,10 @@ pub(crate) fn validate(config: &ConsumerConfig, stream: &StreamConfig) -> Checke
     check_filters(config)?;
     check_start(config)?;
     check_priority(config)?;
-    if stream.retention == Retention::WorkQueue {
+    if config.direct {
+        refuse_if(!config.is_push(), 10090, "consumer direct requires a push based consumer")?;
+        refuse_if(config.is_durable(), 10091, "consumer direct requires an ephemeral consumer")?;
+    } else if stream.retention == Retention::WorkQueue {
         check_work_queue(config)?;
     }
     Ok(())
@@ -44,8 +47,7 @@ fn check_supported(config: &ConsumerConfig) -> Checked {
     }
     let features = [
         (config.ack_policy == AckPolicy::FlowControl, "the ack policy flow_control"),
-        (config.direct, "direct consumers, which mirrors and sources use"),
-        (config.sourcing, "sourcing consumers, which mirrors and sources use"),
+        (config.sourcing, "sourcing consumers"),
     ];
     match features.iter().find(|(is_asked_for, _)| *is_asked_for) {
         Some((_, feature)) => Err(ApiError::unsupported(feature)),

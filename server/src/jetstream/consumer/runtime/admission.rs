@@ -55,7 +55,7 @@ pub(super) fn check_disjoint(
 ) -> Result<(), ApiError> {
     let overlaps =
         || config.filters().any(|ours| other.filters().any(|it| ours.intersection(it).is_some()));
-    if other.name == config.name {
+    if other.name == config.name || other.direct || config.direct {
         Ok(())
     } else if config.filter_texts().is_empty() {
         let text = "multiple non-filtered consumers not allowed on workqueue stream";

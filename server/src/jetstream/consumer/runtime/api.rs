@@ -118,7 +118,7 @@ impl Api<'_, '_> {
         mut show: impl FnMut(&mut Self, usize) -> Result<T, ApiError>,
     ) -> Result<Page<T>, ApiError> {
         let total = self.table.len();
-        let slots: Vec<usize> = self.table.sorted().skip(offset).take(limit).collect();
+        let slots: Vec<usize> = self.table.listed().skip(offset).take(limit).collect();
         let consumers = slots.into_iter().map(|slot| show(self, slot)).collect::<Result<_, _>>()?;
         Ok(Page { total, offset: offset.min(total), limit, consumers })
     }
@@ -157,7 +157,7 @@ impl Api<'_, '_> {
             self.table.with(slot, |consumer| consumer.check_interest(self.cx, self.now));
         }
         let config = settle_config(self.cx, creation, found.map(|slot| self.table.get(slot)))?;
-        if found.is_none() {
+        if found.is_none() && !config.direct {
             check_count(self.cx, self.table.len() + self.edits.creations)?;
         }
         if self.cx.config.retention == Retention::WorkQueue {
@@ -178,7 +178,8 @@ impl Api<'_, '_> {
         };
         // Watchers come and go all the time. Unless they decide what the stream keeps, the
         // state machine never hears of them.
-        let is_recorded = !config.mem_storage || self.cx.config.retention != Retention::Limits;
+        let is_recorded =
+            !(config.mem_storage || config.direct) || self.cx.config.retention != Retention::Limits;
         let kind = EditKind::Create(Box::new(consumer));
         self.begin(Edit { id, config, kind, request: Some(request) }, is_recorded);
     }

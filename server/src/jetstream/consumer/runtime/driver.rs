@@ -227,7 +227,7 @@ impl ConsumerRuntime {
     /// The infos in order of name, without any whose stream cannot be read.
     pub fn infos(&self, stream: &str, log: &MessageLog, now: Timestamp) -> Vec<ConsumerInfo> {
         let info = |slot| self.table.get(slot).info(stream, log, now).ok();
-        self.table.sorted().filter_map(info).collect()
+        self.table.listed().filter_map(info).collect()
     }
 
     pub fn contains(&self, name: &str) -> bool {

@@ -21,6 +21,8 @@ use crate::jetstream::time::Timestamp;
 pub(super) struct Table {
     slots: Slab<Box<Slot>>,
     by_name: BTreeMap<String, usize>,
+    /// The direct consumers, which mirrors and sources read through and clients do not see.
+    hidden: BTreeSet<usize>,
     index: FilterIndex<usize>,
     /// Those with unsettled messages that their present filters may not match.
     refiltered: BTreeSet<usize>,
@@ -58,12 +60,17 @@ impl Slot {
 }
 
 impl Table {
+    /// How many consumers clients can see.
     pub fn len(&self) -> usize {
-        self.slots.len()
+        self.slots.len() - self.hidden.len()
     }
 
     pub fn running(&self) -> Running {
-        Running { count: self.len(), has_filters: self.index.has_filtered() }
+        Running {
+            count: self.slots.len(),
+            listed: self.len(),
+            has_filters: self.index.has_filtered(),
+        }
     }
 
     pub fn find(&self, name: &str) -> Option<usize> {
@@ -73,6 +80,11 @@ impl Table {
     /// The slots in order of their consumers' names.
     pub fn sorted(&self) -> impl Iterator<Item = usize> {
         self.by_name.values().copied()
+    }
+
+    /// The slots of the consumers that clients can see, in order of their names.
+    pub fn listed(&self) -> impl Iterator<Item = usize> {
+        self.sorted().filter(|slot| !self.hidden.contains(slot))
     }
 
     /// The consumers that may share a subject with `config`.
@@ -113,6 +125,9 @@ impl Table {
         let slot = self.slots.vacant_key();
         self.by_name.insert(consumer.config.name.clone(), slot);
         let keys = self.index.insert(slot, &consumer.config);
+        if consumer.config.direct {
+            self.hidden.insert(slot);
+        }
         if consumer.refiltered_at > 0 {
             self.refiltered.insert(slot);
         }
@@ -143,6 +158,7 @@ impl Table {
         self.by_name.remove(&consumer.config().name);
         self.index.remove(slot, &keys);
         self.refiltered.remove(&slot);
+        self.hidden.remove(&slot);
         self.timers.remove(&(timer, slot));
         consumer.stop(cx, why);
     }

@@ -40,6 +40,10 @@ impl Consumer {
             DeliverPolicy::All => first,
             DeliverPolicy::New => next,
             DeliverPolicy::Last => log.last_matching(&selector, u64::MAX)?.unwrap_or(next),
+            // A mirror sees from the earlier start that its origin has lost messages.
+            DeliverPolicy::ByStartSequence if config.direct => {
+                config.opt_start_seq.max(first).min(next)
+            }
             DeliverPolicy::ByStartSequence => config.opt_start_seq.max(first),
             DeliverPolicy::ByStartTime => {
                 let time = config.opt_start_time.unwrap_or_default();

@@ -35,13 +35,15 @@ pub(crate) struct Consumers {
 #[derive(Debug, Default, Clone, Copy)]
 pub(crate) struct Running {
     pub count: usize,
+    /// How many of them clients can see.
+    pub listed: usize,
     pub has_filters: bool,
 }
 
 impl Consumers {
     /// How many consumers clients can see.
     pub fn len(&self) -> usize {
-        self.running.count
+        self.running.listed
     }
 
     /// Whether [`Self::stored`] and [`Self::removed`] may be left out.
@@ -204,10 +206,13 @@ impl Consumers {
     pub fn check_stream_update(&self, new: &StreamConfig) -> Result<(), ApiError> {
         let exceeds = |value: i64, limit: i64| limit > 0 && value > limit;
         let limits = &new.consumer_limits;
-        let offenders = self.iter().map(|consumer| &consumer.config).filter(|config| {
-            exceeds(config.max_ack_pending, limits.max_ack_pending)
-                || exceeds(config.inactive_threshold.0, limits.inactive_threshold.0)
-        });
+        let offenders =
+            self.iter().map(|consumer| &consumer.config).filter(|config| !config.direct).filter(
+                |config| {
+                    exceeds(config.max_ack_pending, limits.max_ack_pending)
+                        || exceeds(config.inactive_threshold.0, limits.inactive_threshold.0)
+                },
+            );
         let names: Vec<&str> = offenders.map(|config| config.name.as_str()).collect();
         if names.is_empty() {
             return Ok(());

@@ -58,7 +58,6 @@ fn features_that_midge_lacks_are_refused_by_name() {
     let mut stream = Simulation::with("", json!({}));
     for (config, code, name) in [
         (json!({"ack_policy": "flow_control", "deliver_subject": "out"}), 10052, "flow_control"),
-        (json!({"direct": true}), 10052, "direct"),
         (json!({"sourcing": true}), 10052, "sourcing"),
         (json!({"metadata": {"midge.dead_letter": "dead"}}), 10012, "midge.dead_letter"),
     ] {
