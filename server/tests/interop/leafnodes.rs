@@ -24,7 +24,7 @@ fn a_large_message_crosses_at_every_level_of_compression() {
             for (from, to) in [(one, other), (other, one)] {
                 let (mut sender, mut receiver) = (from.connect(""), to.connect(""));
                 receiver.exchange("SUB large 1\r\n");
-                await_path(&mut sender, "path", &mut receiver);
+                await_path(&mut sender, "large", &mut receiver);
                 sender.publish("large", &payload);
                 assert!(receiver.receive().unwrap().ends_with(&payload), "{mode}");
             }
@@ -35,15 +35,18 @@ fn a_large_message_crosses_at_every_level_of_compression() {
 #[test]
 fn the_leaves_of_a_mixed_hub_get_each_message_once() {
     let hubs = Cluster::start(&[Midge, Nats, OldNats], LISTENER);
-    let leaves = [(Nats, &hubs.nodes[0]), (Midge, &hubs.nodes[1]), (Midge, &hubs.nodes[0])];
-    let leaves = leaves.map(|(kind, hub)| Node::alone(kind, &remote(hub, "")));
+    let leaves = [(Nats, 0), (Midge, 1), (Midge, 0)].map(|(kind, hub)| {
+        Node::start(kind, format!("{kind:?}{hub}"), &remote(&hubs.nodes[hub], ""))
+    });
     let nodes: Vec<_> = hubs.nodes.iter().chain(&leaves).collect();
     let mut receivers: Vec<_> = nodes.iter().map(|node| node.connect("")).collect();
-    receivers.iter_mut().for_each(|receiver| _ = receiver.exchange("SUB roll 1\r\n"));
-    for (number, node) in nodes.iter().enumerate() {
+    for (place, receiver) in receivers.iter_mut().enumerate() {
+        receiver.exchange(format!("SUB roll 1\r\nSUB path.{place} 2\r\n"));
+    }
+    for node in nodes {
         let mut sender = node.connect("");
         for (place, receiver) in receivers.iter_mut().enumerate() {
-            await_path(&mut sender, &format!("path.{number}.{place}"), receiver);
+            await_path(&mut sender, &format!("path.{place}"), receiver);
         }
         sender.send("PUB roll 1\r\n1\r\nPUB roll 1\r\n2\r\n");
         for receiver in &mut receivers {

@@ -67,7 +67,7 @@ impl Node {
         Self::alone(kind, "jetstream { store_dir: store }")
     }
 
-    fn start(kind: Kind, name: String, config: &str) -> Self {
+    pub fn start(kind: Kind, name: String, config: &str) -> Self {
         let (client, monitoring) = (free_address(), free_address());
         let config = format!("listen: {client}\nhttp: {monitoring}\n{config}");
         Self::launch(kind, name, [client, monitoring], None, &config)
