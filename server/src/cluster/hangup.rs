@@ -31,6 +31,10 @@ pub enum Hangup {
         "the peer has gateways, which midge lacks: messages would be lost between the clusters"
     )]
     Gateways,
+    #[error(
+        "the peer is a nats-server with JetStream, which this node has too: both would store and acknowledge each publish"
+    )]
+    ForeignJetStream,
     #[error("its INFO has no server_id")]
     Anonymous,
     #[error(transparent)]
@@ -68,6 +72,7 @@ impl Hangup {
             | Self::NoGreeting
             | Self::ClientPort
             | Self::Gateways
+            | Self::ForeignJetStream
             | Self::Anonymous
             | Self::Json(_)
             | Self::PeerError(_)

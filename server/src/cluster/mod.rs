@@ -86,7 +86,6 @@ impl Cluster {
     }
 
     /// Keeps a Raft connection to every peer that has JetStream, from now on.
-    #[allow(dead_code)]
     pub fn carry_raft(&self, port: RaftPort) {
         let (mesh, offload) = (self.mesh.clone(), self.offload.clone());
         self.raft.get_or_init(|| RaftConnector { port, mesh, offload }).start();

@@ -49,6 +49,7 @@ impl Settings {
             port,
             ip,
             headers: options.headers && speaks_nats,
+            jetstream: options.jetstream.is_some(),
             lnoc: speaks_nats,
             lnocu: speaks_nats,
             ln: speaks_nats,

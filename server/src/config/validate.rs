@@ -10,6 +10,7 @@ use super::{
     Account, Address, ConfigError, DEFAULT_SYSTEM_ACCOUNT, GLOBAL_ACCOUNT, Identity, Options,
     Result, Tls,
 };
+use super::{FolderKind, OperatorMode, Resolver};
 
 /// Lengths travel as signed 32-bit numbers in other implementations.
 const MAX_LENGTH: usize = i32::MAX as usize;
@@ -180,8 +181,20 @@ impl Options {
     fn validate_jetstream(&self) -> Result<()> {
         let Some(jetstream) = &self.jetstream else { return Ok(()) };
         let check = |holds, reason: &str| require(holds, "jetstream", reason);
-        check(self.cluster.is_none(), "midge does not support JetStream in a cluster")
-            .map_err(|error| error.advise("remove it, or start with --ignore_unsupported"))?;
+        if let Some(cluster) = &self.cluster {
+            check(self.server_name.is_some(), "JetStream in a cluster needs a `server_name`")?;
+            check(cluster.name.is_some(), "JetStream in a cluster needs a `cluster.name`")?;
+            check(!cluster.routes.is_empty(), "JetStream in a cluster needs `cluster.routes`")?;
+            let has_every_account = |mode: &OperatorMode| match &mode.resolver {
+                Resolver::Memory => true,
+                Resolver::Folder(folder) => matches!(folder.kind, FolderKind::Full { .. }),
+                Resolver::Url { .. } => false,
+            };
+            check(
+                self.authorization.operator.as_ref().is_none_or(has_every_account),
+                "midge does not support JetStream in a cluster with a `cache` or URL resolver",
+            )?;
+        }
         check(self.headers, "JetStream needs headers, which `no_header_support` turns off")?;
         check(jetstream.max_buffered_size > 0, "`max_buffered_size` must be above 0")?;
         let is_token = |domain: &str| {

@@ -1,8 +1,8 @@
 //! The state that an account's API and streams share.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use midge_store::{Error, Store};
@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::catalog::Catalog;
 use super::flusher::Flusher;
+use super::membership::Membership;
 use super::output::Output;
 use super::port::{Link, Port};
 use super::quota::Quotas;
@@ -30,6 +31,8 @@ pub(crate) struct NodeContext {
     pub quotas: Arc<Quotas>,
     /// JetStream's presence in the system account, if there is one.
     pub system: ArcSwapOption<Link>,
+    /// Set at the start of a clustered node, before any account is served.
+    pub cluster: OnceLock<Arc<Membership>>,
     pub is_stopping: AtomicBool,
     /// Whether the disk has been reported as full, and has taken no publish since.
     is_disk_full: AtomicBool,
@@ -52,6 +55,7 @@ impl NodeContext {
             flusher,
             quotas,
             system,
+            cluster: OnceLock::new(),
             is_stopping,
             is_disk_full,
         }
@@ -117,6 +121,20 @@ impl StreamAccount {
         if address(&link) != address(&self.link.swap(link.clone())) {
             self.wake_streams();
         }
+    }
+
+    /// Sends replies or advisories from outside a session, if the account has JetStream.
+    pub fn with_responder(&self, send: impl FnOnce(&mut Responder<'_>)) {
+        if let Some(link) = self.link.load_full() {
+            self.respond_in(link, send);
+        }
+    }
+
+    /// Sends replies or advisories through `link`, and counts them as this account's.
+    pub fn respond_in(&self, link: Arc<Link>, send: impl FnOnce(&mut Responder<'_>)) {
+        let (mut port, mut output) = (Port::new(link), Output::default());
+        send(&mut Responder { scope: &self.scope.load(), output: &mut output, network: &mut port });
+        port.send(&mut output);
     }
 
     /// Gives every stream a turn, in which it sees the account's new settings.

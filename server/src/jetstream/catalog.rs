@@ -9,13 +9,14 @@ use std::sync::Arc;
 
 use midge_proto::Filter;
 
+use super::claims::{self, no_room};
 use super::error::ApiError;
 use super::handle::StreamHandle;
 use super::origin_rules;
 use super::overlap::OverlapIndex;
 use super::quota::Quotas;
 use super::stream_config::{Storage, StreamConfig};
-use crate::config::{AccountJetStream, Tiers};
+use crate::config::AccountJetStream;
 
 pub(crate) struct Catalog {
     streams: BTreeMap<Arc<str>, Entry>,
@@ -62,13 +63,8 @@ impl Catalog {
     /// Checks a new stream against the others and the limits, and makes its reservation.
     /// [`Self::insert`] must follow.
     pub fn admit(&mut self, config: &StreamConfig) -> Result<(), ApiError> {
-        if self.limits.tiers == Tiers::OnlyReplicated {
-            let no_tier = "no JetStream default or applicable tiered limit present";
-            return Err(ApiError::fixed(400, 10120, no_tier));
-        }
-        if self.limits.max_streams.is_some_and(|limit| self.len() as u64 >= limit) {
-            return Err(ApiError::fixed(400, 10027, "maximum number of streams reached"));
-        }
+        claims::check_tier(&self.limits, config)?;
+        claims::check_count(&self.limits, self.len())?;
         let mut quotas = [&self.account, &self.node].into_iter();
         if quotas.any(|quotas| quotas[config.storage].limit() == Some(0)) {
             return Err(no_room(config, 0));
@@ -100,7 +96,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// Goes back to the config in force, after an update that could not be committed.
+    /// Takes `config` unchecked: the one in force after a failed update, or the meta group's.
     pub fn revert(&mut self, config: &Arc<StreamConfig>) {
         if let Some(entry) = self.take(&config.name) {
             self.change_reservation(
@@ -132,23 +128,9 @@ impl Catalog {
 
     /// Checks the subjects and the size of `config`, and reserves that in place of `old` bytes.
     fn claim(&self, config: &StreamConfig, old: u64) -> Result<(), ApiError> {
-        let mut owners = config.filters().flat_map(|filter| self.subjects.overlapping(filter));
-        if owners.any(|owner| **owner != config.name) {
-            return Err(ApiError::fixed(400, 10065, "subjects overlap with an existing stream"));
-        }
+        claims::check_subjects(&self.subjects, config)?;
+        claims::check_size(&self.limits, config)?;
         let new = config.reservation();
-        if self.limits.max_bytes_required && new == 0 {
-            let required = "account requires a stream config to have max bytes set";
-            return Err(ApiError::fixed(400, 10113, required));
-        }
-        let largest = match config.storage {
-            Storage::Memory => self.limits.memory_max_stream_bytes,
-            Storage::File => self.limits.storage_max_stream_bytes,
-        };
-        if largest.is_some_and(|largest| new > largest) {
-            let exceeds = "stream max bytes exceeds account limit max stream bytes";
-            return Err(ApiError::fixed(400, 10122, exceeds));
-        }
         let (account, node) = (&self.account[config.storage], &self.node[config.storage]);
         account.try_change_reservation(old, new).map_err(|left| no_room(config, left))?;
         node.try_change_reservation(old, new).map_err(|left| {
@@ -156,16 +138,4 @@ impl Catalog {
             no_room(config, left)
         })
     }
-}
-
-fn no_room(config: &StreamConfig, left: u64) -> ApiError {
-    let (err_code, kind) = match config.storage {
-        Storage::Memory => (10028, "memory"),
-        Storage::File => (10047, "storage"),
-    };
-    let why = match config.reservation() {
-        0 => "the limit is 0".into(),
-        wanted => format!("max_bytes reserves {wanted} bytes, and {left} are not yet reserved"),
-    };
-    ApiError::new(500, err_code, format_args!("insufficient {kind} resources available: {why}"))
 }

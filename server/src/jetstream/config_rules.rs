@@ -31,6 +31,7 @@ pub(crate) fn complete(
 ) -> Result<StreamConfig, ApiError> {
     let adjuster = Adjuster { is_pedantic: std::mem::take(&mut config.pedantic) };
     names::strip_reserved(&mut config.metadata);
+    config.assigned = Default::default();
     check_texts(&config)?;
     refuse_missing_features(&config)?;
     origin_rules::complete(&mut config)?;
@@ -125,7 +126,7 @@ fn complete_limits(config: &mut StreamConfig, adjuster: Adjuster) -> Result<(), 
     match config.num_replicas {
         ..0 => return Err(ApiError::NEGATIVE_REPLICAS),
         0 | 1 => config.num_replicas = 1,
-        2..=MAX_REPLICAS => return Err(ApiError::REPLICAS_NEED_CLUSTER),
+        2..=MAX_REPLICAS => {}
         _ => return Err(ApiError::invalid_config("maximum replicas is 5")),
     }
     require(config.first_seq <= MAX_SEQUENCE, "first_seq can be at most 2^62")?;

@@ -31,6 +31,8 @@ pub(crate) enum Stop {
     Deleted,
     /// The node is stopping, or the account has lost JetStream.
     Shutdown,
+    /// Another node is taking over.
+    LeaderChange,
 }
 
 pub(crate) struct Context<'a> {

@@ -22,6 +22,11 @@ impl ApiError {
     pub const BAD_REQUEST: Self = Self::fixed(400, 10003, "bad request");
     pub const UNAVAILABLE: Self =
         Self::fixed(503, 10008, "JetStream system temporarily unavailable");
+    pub const LEADER_CHANGED: Self = Self::fixed(
+        503,
+        10008,
+        "JetStream system temporarily unavailable: the stream lost its leader, so the write may or may not take effect",
+    );
     pub const NO_CLUSTER: Self = Self::fixed(503, 10010, "JetStream clustering support required");
     pub const SERVER_FULL: Self = Self::fixed(503, 10023, "insufficient resources");
     pub const NO_MESSAGE: Self = Self::fixed(404, 10037, "no message found");
@@ -30,10 +35,13 @@ impl ApiError {
         Self::fixed(503, 10039, "JetStream not enabled for account");
     pub const NAME_MISMATCH: Self =
         Self::fixed(400, 10056, "stream name in subject does not match request");
+    pub const NAME_IN_USE: Self =
+        Self::fixed(400, 10058, "stream name already in use with a different configuration");
     pub const STREAM_NOT_FOUND: Self = Self::fixed(404, 10059, "stream not found");
     pub const REPLICAS_NEED_CLUSTER: Self =
         Self::fixed(500, 10074, "replicas > 1 not supported in non-clustered mode");
     pub const SEALED: Self = Self::fixed(400, 10109, "invalid operation on sealed stream");
+    pub const OFFLINE: Self = Self::fixed(500, 10118, "stream is offline");
     pub const NEGATIVE_REPLICAS: Self =
         Self::fixed(400, 10133, "replicas count cannot be negative");
     pub const API_LEVEL: Self = Self::fixed(412, 10185, "JetStream minimum api level required");

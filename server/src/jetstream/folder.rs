@@ -52,9 +52,11 @@ fn data_home() -> Option<PathBuf> {
     configured.or_else(|| Some(env::home_dir()?.join(".local/share")))
 }
 
+/// A clustered node sets a store that it cannot read aside, and is refilled by its peers.
 pub(super) fn open(
     folder: &Path,
     options: &JetStream,
+    is_clustered: bool,
 ) -> Result<(Store, Vec<Recovered>), StoreError> {
     let nats_default = env::temp_dir().join("nats/jetstream");
     if options.store_dir.is_none() && nats_default.is_dir() {
@@ -63,9 +65,20 @@ pub(super) fn open(
             "nats-server has a store in {path}. midge does not read it, and uses its own"
         );
     }
-    let store_options =
-        midge_store::Options { sync_interval: options.sync_interval, ..Default::default() };
-    Store::open(folder, store_options).map_err(|error| {
+    let open = || {
+        let sync_interval = options.sync_interval;
+        Store::open(folder, midge_store::Options { sync_interval, ..Default::default() })
+    };
+    let mut opened = open();
+    if let Err(error @ Error::Corrupt(_)) = &opened
+        && is_clustered
+    {
+        let aside =
+            folder.with_extension(format!("damaged-{}", jiff::Timestamp::now().as_second()));
+        tracing::error!("The JetStream store is set aside as {}: {error}", aside.display());
+        opened = std::fs::rename(folder, aside).map_err(Error::from).and_then(|()| open());
+    }
+    opened.map_err(|error| {
         StoreError(match error {
             Error::Locked => Problem::InUse(folder.into()),
             Error::NotAStore => Problem::Foreign(folder.into()),

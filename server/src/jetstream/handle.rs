@@ -1,11 +1,12 @@
 //! How other threads reach a stream: a queue of jobs, and its latest summary.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::task::Waker;
 
 use parking_lot::Mutex;
 
 use super::consumer::{ConsumerCall, ConsumerInfo};
+use super::group_view::GroupView;
 use super::info::Summary;
 use super::request::Request;
 use super::stream_config::StreamConfig;
@@ -47,11 +48,13 @@ pub(crate) struct StreamHandle {
     jobs: Mutex<Option<Vec<Job>>>,
     pub summary: Mutex<Summary>,
     pub waker: Waker,
+    /// Set on a clustered node.
+    pub group: Option<Arc<GroupView>>,
 }
 
 impl StreamHandle {
     pub fn new(waker: Waker) -> Self {
-        Self { jobs: Mutex::new(Some(Vec::new())), summary: Mutex::default(), waker }
+        Self { jobs: Mutex::new(Some(Vec::new())), summary: Mutex::default(), waker, group: None }
     }
 
     /// Queues a job, or gives it back if the stream has ended.

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 
+use super::group_view::ClusterInfo;
 use super::json::is_default;
 use super::origin_config::OriginInfos;
 use super::quota::Quotas;
@@ -67,11 +68,6 @@ pub(crate) struct StreamInfo {
     ts: Timestamp,
 }
 
-#[derive(Serialize)]
-pub(crate) struct ClusterInfo {
-    pub leader: String,
-}
-
 impl StreamInfo {
     pub fn new(summary: Summary, scope: &Scope) -> Self {
         Self {
@@ -80,7 +76,7 @@ impl StreamInfo {
             state: summary.state,
             origins: summary.origins,
             domain: scope.domain.clone(),
-            cluster: Some(ClusterInfo { leader: scope.server_name.clone() }),
+            cluster: Some(scope.cluster_info()),
             ts: Timestamp::now(),
         }
     }

@@ -5,19 +5,23 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `report`, `service`, `folder` | Monitoring; start, reload and stop; where the store is |
+//! | `health`, `report`, `service`, `folder` | Monitoring; start, reload and stop; where the store is |
+//! | `cluster` | On a cluster: the meta group, and this node's copies of streams |
 //! | `api` | An account's API: answers a request, or passes it to its stream |
 //! | `runtime` | A running stream: turns its input into commands, and their results into replies |
 //! | `account`, `catalog`, `handle`, `quota` | Which streams exist, and what they use |
-//! | `replica`, `commit` | One copy of a stream; where its commands commit |
+//! | `replica`, `commit`, `group_log` | One copy of a stream; where its commands commit |
 //! | `machine` | A stream as a deterministic function of its commands |
 //! | `consumer` | Consumers: their part of that state, and their deliveries |
+//! | `group_view`, `membership`, `meta` | A cluster's members, and where its streams are |
 //! | `context`, `port`, `flusher`, `scheduler` | What consumers may do; the broker; the threads |
 //! | The rest | Configs, errors and other plain types |
 
 mod account;
 mod api;
 mod catalog;
+mod claims;
+mod cluster;
 mod codec;
 mod commit;
 mod config_rules;
@@ -26,10 +30,15 @@ mod context;
 mod error;
 mod flusher;
 mod folder;
+mod group_log;
+mod group_view;
 mod handle;
+mod health;
 mod info;
 mod json;
 mod machine;
+mod membership;
+mod meta;
 mod names;
 mod network;
 mod origin_config;
@@ -53,6 +62,8 @@ mod service;
 mod stream_config;
 mod time;
 
+pub(crate) use cluster::RaftzOptions;
 pub use folder::StoreError;
-pub(crate) use report::{HealthOptions, JszOptions, Overview, Reporter, Unhealthy};
+pub(crate) use health::{HealthOptions, Unhealthy, find_problems};
+pub(crate) use report::{JszOptions, Overview, Reporter};
 pub(crate) use service::{JetStream, Recovery};

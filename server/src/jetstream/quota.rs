@@ -12,11 +12,13 @@ pub(crate) struct Quota {
     used: AtomicU64,
     /// The sum of the streams' `max_bytes`.
     reserved: AtomicU64,
+    /// What an account uses on the other nodes of a cluster, as they last said.
+    elsewhere: AtomicU64,
 }
 
 impl Default for Quota {
     fn default() -> Self {
-        Self { limit: u64::MAX.into(), used: 0.into(), reserved: 0.into() }
+        Self { limit: u64::MAX.into(), used: 0.into(), reserved: 0.into(), elsewhere: 0.into() }
     }
 }
 
@@ -37,6 +39,10 @@ impl Quota {
         self.reserved.load(Relaxed)
     }
 
+    pub fn set_elsewhere(&self, bytes: u64) {
+        self.elsewhere.store(bytes, Relaxed);
+    }
+
     /// Replaces one stream's share of the use.
     pub fn change_use(&self, old: u64, new: u64) {
         self.used.fetch_add(new.wrapping_sub(old), Relaxed);
@@ -44,7 +50,9 @@ impl Quota {
 
     /// The bytes that a stream may hold, whose own share of the use is `own`.
     pub fn ceiling(&self, own: u64) -> u64 {
-        self.limit().map_or(u64::MAX, |limit| limit.saturating_sub(self.used().saturating_sub(own)))
+        let others =
+            || self.used().saturating_sub(own).saturating_add(self.elsewhere.load(Relaxed));
+        self.limit().map_or(u64::MAX, |limit| limit.saturating_sub(others()))
     }
 
     /// Replaces one stream's reservation, whatever the limit.

@@ -1,16 +1,17 @@
-//! JetStream as monitoring shows it: `/jsz`, its part of `/varz`, and its health.
+//! JetStream as monitoring shows it: `/jsz`, `/raftz` and its part of `/varz`.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use midge_store::Error;
 use serde::{Deserialize, Serialize};
 
 use super::account::StreamAccount;
+use super::cluster::{self, MetaCluster, RaftzOptions};
 use super::consumer::ConsumerInfo;
+use super::group_view::ClusterInfo;
 use super::handle::{Job, StreamHandle};
-use super::info::{ApiStats, ClusterInfo, StreamState, Usage};
+use super::info::{ApiStats, StreamState, Usage};
 use super::json::is_default;
 use super::origin_config::OriginInfos;
 use super::service::JetStream;
@@ -26,6 +27,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub(crate) struct Overview {
     config: Config,
     stats: Stats,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    meta: Option<MetaCluster>,
     limits: Limits,
 }
 
@@ -73,6 +76,10 @@ pub(crate) struct JszOptions {
     pub streams: bool,
     pub consumer: bool,
     pub config: bool,
+    pub raft: bool,
+    /// Only the meta leader answers.
+    pub leader_only: bool,
+    pub stream_leader_only: bool,
     pub offset: usize,
     pub limit: usize,
 }
@@ -87,6 +94,8 @@ pub(crate) struct Jsz {
     consumers: u64,
     messages: u64,
     bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    meta_cluster: Option<MetaCluster>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     account_details: Vec<AccountDetail>,
     /// The number of accounts.
@@ -119,22 +128,9 @@ struct StreamDetail {
     origins: OriginInfos,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     consumer_detail: Vec<ConsumerInfo>,
+    #[serde(skip_serializing_if = "is_default")]
+    stream_raft_group: String,
 }
-
-/// What `/healthz` should check. With no account, that is everything.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(crate) struct HealthOptions {
-    #[serde(alias = "js-enabled")]
-    pub js_enabled_only: bool,
-    pub js_server_only: bool,
-    pub account: String,
-    pub stream: String,
-    pub consumer: String,
-}
-
-/// Why a health check failed, and its HTTP status.
-pub(crate) struct Unhealthy(pub u16, pub String);
 
 /// Takes JetStream's reports.
 #[derive(Clone, Copy)]
@@ -142,18 +138,26 @@ pub(crate) struct Reporter<'a>(pub &'a JetStream);
 
 impl Reporter<'_> {
     /// The accounts that have JetStream, in the order of their names.
-    fn accounts(self) -> Vec<Arc<StreamAccount>> {
+    pub(super) fn accounts(self) -> Vec<Arc<StreamAccount>> {
         self.0.accounts.lock().values().filter(|account| account.is_enabled()).cloned().collect()
     }
 
-    fn account(self, name: &str) -> Option<Arc<StreamAccount>> {
+    pub(super) fn account(self, name: &str) -> Option<Arc<StreamAccount>> {
         self.0.accounts.lock().get(name).filter(|account| account.is_enabled()).cloned()
     }
 
     pub fn overview(self) -> Overview {
         let (options, quotas) = (self.0.options.load(), &self.0.node.quotas);
         let scopes: Vec<_> = self.accounts().iter().map(|it| it.scope.load_full()).collect();
+        let node = self.0.node.cluster.get();
+        let groups = || {
+            let streams = self.accounts().into_iter().flat_map(|account| streams_of(&account));
+            streams
+                .filter(|it| it.group.as_ref().is_some_and(|it| it.group.load().is_some()))
+                .count()
+        };
         Overview {
+            meta: node.map(|node| cluster::meta_cluster(node)),
             config: Config {
                 max_memory: quotas.memory.limit().unwrap_or_default(),
                 max_storage: quotas.file.limit().unwrap_or_default(),
@@ -166,7 +170,7 @@ impl Reporter<'_> {
             stats: Stats {
                 usage: Usage::of(quotas),
                 accounts: scopes.len(),
-                ha_assets: 0,
+                ha_assets: node.map_or(0, |_| 1 + groups()),
                 api: ApiStats::sum(scopes.iter().map(|scope| &*scope.calls)),
             },
             limits: Limits {
@@ -179,7 +183,8 @@ impl Reporter<'_> {
     }
 
     pub fn jsz(self, options: &JszOptions) -> Jsz {
-        let (Overview { config, stats, limits }, accounts) = (self.overview(), self.accounts());
+        let (Overview { config, stats, meta, limits }, accounts) =
+            (self.overview(), self.accounts());
         let streams: Vec<_> = accounts.iter().flat_map(|account| streams_of(account)).collect();
         let sum = |part: fn(&StreamState) -> u64| {
             streams.iter().map(|stream| part(&stream.summary.lock().state)).sum()
@@ -201,84 +206,40 @@ impl Reporter<'_> {
             consumers: sum(|state| state.consumer_count),
             messages: sum(|state| state.messages),
             bytes: sum(|state| state.bytes),
+            meta_cluster: meta,
             account_details: shown.iter().map(|it| detail(it, options, deadline)).collect(),
             total: accounts.len(),
         }
     }
 
+    /// Whether this node is a clustered one that is not the meta leader.
+    pub fn is_follower(self) -> bool {
+        self.0.node.cluster.get().is_some_and(|node| !node.is_leader.load(Relaxed))
+    }
+
+    /// `None` without a cluster.
+    pub fn raftz(self, options: &RaftzOptions) -> Option<serde_json::Value> {
+        let system = self.0.node.system.load();
+        let system = system.as_ref().map_or("$SYS", |link| link.account.name());
+        Some(cluster::raftz(self.0.node.cluster.get()?, &self.0.accounts, system, options))
+    }
+
     pub fn account_detail(self, name: &str, options: &JszOptions) -> Option<AccountDetail> {
         Some(detail(&*self.account(name)?, options, Instant::now() + PATIENCE))
     }
-
-    pub fn health(self, options: &HealthOptions) -> Result<(), Unhealthy> {
-        let unavailable = |why: String| Err(Unhealthy(503, why));
-        if options.js_server_only {
-            return Ok(());
-        } else if self.0.node.is_stopping.load(Relaxed) {
-            return unavailable("JetStream has stopped".into());
-        } else if let Err(error @ Error::Failed(_)) = self.0.node.store.health() {
-            return unavailable(format!("JetStream takes no writes: {error}"));
-        } else if options.js_enabled_only {
-            return Ok(());
-        } else if let Some(fault) = self.0.faults.first().filter(|_| options.account.is_empty()) {
-            return unavailable(format!("JetStream: {fault}"));
-        }
-        for stream in self.streams_to_check(options)? {
-            let summary = stream.summary.lock();
-            if let Some(fault) = &summary.fault {
-                return unavailable(format!("JetStream stream {:?}: {fault}", summary.config.name));
-            }
-            drop(summary);
-            if !options.consumer.is_empty() {
-                let (asker, answer) = mpsc::channel();
-                stream.send(Job::HasConsumer(options.consumer.clone(), asker));
-                match answer.recv_timeout(PATIENCE / 4) {
-                    Ok(true) => {}
-                    Ok(false) => return Err(not_found("consumer", &options.consumer)),
-                    Err(_) => return unavailable("the JetStream stream is busy".into()),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn streams_to_check(
-        self,
-        options: &HealthOptions,
-    ) -> Result<Vec<Arc<StreamHandle>>, Unhealthy> {
-        let HealthOptions { account, stream, consumer, .. } = options;
-        let needs = |inner: &str, outer: &str| {
-            Err(Unhealthy(400, format!("{outer:?} must not be empty when checking {inner} health")))
-        };
-        match (account.is_empty(), stream.is_empty(), consumer.is_empty()) {
-            (true, true, true) => {
-                return Ok(self.accounts().iter().flat_map(|it| streams_of(it)).collect());
-            }
-            (true, false, _) => return needs("stream", "account"),
-            (_, true, false) => return needs("consumer", "stream"),
-            _ => {}
-        }
-        let account = self.account(account).ok_or_else(|| not_found("account", account))?;
-        if stream.is_empty() {
-            return Ok(streams_of(&account));
-        }
-        let found = account.catalog.lock().get(stream).cloned();
-        Ok(vec![found.ok_or_else(|| not_found("stream", stream))?])
-    }
 }
 
-fn not_found(kind: &str, name: &str) -> Unhealthy {
-    Unhealthy(404, format!("JetStream {kind} {name:?} not found"))
-}
-
-fn streams_of(account: &StreamAccount) -> Vec<Arc<StreamHandle>> {
+pub(super) fn streams_of(account: &StreamAccount) -> Vec<Arc<StreamHandle>> {
     account.catalog.lock().iter().map(|(_, stream)| stream.clone()).collect()
 }
 
 fn detail(account: &StreamAccount, options: &JszOptions, deadline: Instant) -> AccountDetail {
     let (scope, quotas) = (account.scope.load(), &account.quotas);
-    let streams =
+    let mut streams =
         if options.streams || options.consumer { streams_of(account) } else { Vec::new() };
+    if options.stream_leader_only {
+        streams.retain(|it| it.group.as_ref().is_none_or(|group| group.is_serving.load(Relaxed)));
+    }
     // All are asked before any is waited for.
     let answers: Vec<_> = streams.iter().map(|stream| ask_for_consumers(stream, options)).collect();
     let stream_detail = streams.iter().zip(answers).map(|(stream, answer)| {
@@ -286,10 +247,18 @@ fn detail(account: &StreamAccount, options: &JszOptions, deadline: Instant) -> A
         let mut consumers = answer.recv_timeout(time_left).unwrap_or_default();
         consumers.iter_mut().filter(|_| !options.config).for_each(|info| info.config = None);
         let summary = stream.summary.lock().clone();
+        let group = stream.group.as_ref().map(|group| group.describe());
+        consumers.iter_mut().for_each(|info| info.cluster.clone_from(&group));
+        let cluster = group.unwrap_or_else(|| scope.cluster_info());
         StreamDetail {
+            stream_raft_group: if options.raft {
+                cluster.raft_group.clone()
+            } else {
+                String::new()
+            },
             name: summary.config.name.clone(),
             created: summary.created,
-            cluster: ClusterInfo { leader: scope.server_name.clone() },
+            cluster,
             config: options.config.then(|| summary.config.shown()),
             state: summary.state,
             origins: summary.origins,

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use super::group_view::{ClusterInfo, GroupView};
+
 /// A reload replaces it as a whole.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Scope {
@@ -16,6 +18,16 @@ pub(crate) struct Scope {
     pub max_batch_bytes: u64,
     pub limits: ConsumerLimits,
     pub calls: Arc<CallCounts>,
+    /// Set in the scope of one stream on a clustered node.
+    pub group: Option<Arc<GroupView>>,
+}
+
+impl Scope {
+    pub fn cluster_info(&self) -> ClusterInfo {
+        self.group
+            .as_ref()
+            .map_or_else(|| ClusterInfo::alone(&self.server_name), |it| it.describe())
+    }
 }
 
 /// The server's and the account's limits on consumers.

@@ -13,8 +13,11 @@ use tracing::{error, info, warn};
 
 use super::account::{Accounts, NodeContext, StreamAccount};
 use super::api::{ApiHandle, ApiSettings};
+use super::cluster::{self, Stored};
 use super::folder::{self, StoreError};
+use super::meta::Member;
 use super::port::Link;
+use super::raft::{Consensus, StoredGroup};
 use super::replica::Replica;
 use super::runtime;
 use super::scheduler::Scheduler;
@@ -29,6 +32,9 @@ pub(crate) struct Recovery {
     folder: PathBuf,
     store: Store,
     streams: Vec<Replica>,
+    groups: Vec<StoredGroup>,
+    /// The bytes of the messages in `groups`.
+    group_bytes: u64,
     faults: Vec<String>,
 }
 
@@ -37,11 +43,20 @@ impl Recovery {
     pub fn run(options: &Options) -> Result<Option<Self>, StoreError> {
         let Some(jetstream) = options.jetstream.clone() else { return Ok(None) };
         let folder = folder::locate(&jetstream, options.server_name.as_deref())?;
-        let (store, logs) = folder::open(&folder, &jetstream)?;
+        let (store, logs) = folder::open(&folder, &jetstream, options.cluster.is_some())?;
         store.warnings().iter().for_each(|warning| warn!("JetStream store: {warning}"));
-        let (mut streams, mut faults) = (Vec::new(), Vec::new());
+        let (mut streams, mut groups, mut faults) = (Vec::new(), Vec::new(), Vec::new());
+        let mut group_bytes = 0;
         for log in logs {
-            let id = log.log.id().0;
+            let (id, bytes) = (log.log.id().0, log.messages.state().bytes);
+            let log = match StoredGroup::sort(log) {
+                Ok(group) => {
+                    groups.push(group);
+                    group_bytes += bytes;
+                    continue;
+                }
+                Err(log) => *log,
+            };
             match Replica::recover(log) {
                 Ok(replica) => streams.push(replica),
                 Err(fault) => {
@@ -50,7 +65,7 @@ impl Recovery {
                 }
             }
         }
-        Ok(Some(Self { options: jetstream, folder, store, streams, faults }))
+        Ok(Some(Self { options: jetstream, folder, store, streams, groups, group_bytes, faults }))
     }
 }
 
@@ -74,10 +89,11 @@ impl JetStream {
         clients: Arc<ClientContext>,
         options: &Options,
     ) -> io::Result<Self> {
-        let Recovery { options: jetstream, folder, store, streams, faults } = recovery;
+        let Recovery { options: jetstream, folder, store, streams, groups, group_bytes, faults } =
+            recovery;
         // What the store holds counts as free, or the limit would shrink at each restart.
         let stored: u64 = streams.iter().map(|stream| stream.machine.contents.bytes()).sum();
-        let disk = midge_store::free_space(&folder)? + stored;
+        let disk = midge_store::free_space(&folder)? + stored + group_bytes;
         let scheduler = Scheduler::start(options.workers)?;
         let node = NodeContext::new(clients, store, jetstream.sync_interval.is_none(), scheduler);
         let mut service = Self {
@@ -89,6 +105,19 @@ impl JetStream {
             apis: Mutex::default(),
             default_limits: (transport::usable_memory() as u64 / 4 * 3, disk / 4 * 3),
         };
+        if let Some(cluster) = &options.cluster {
+            let solitary = streams.into_iter().map(|it| Stored::Solitary(it.into()));
+            let stored = solitary.chain(groups.into_iter().map(|it| Stored::Group(it.into())));
+            service.join_cluster(cluster, stored.collect())?;
+            service.configure(options);
+            service.faults.iter().for_each(|fault| error!("JetStream: {fault}"));
+            info!("JetStream keeps its streams in {}", service.folder.display());
+            return Ok(service);
+        } else if !groups.is_empty() {
+            service
+                .faults
+                .push("the store has a cluster's streams, and this node has no cluster".into());
+        }
         service.configure(options);
         let count = streams.len();
         streams.into_iter().for_each(|stream| service.adopt(stream));
@@ -104,6 +133,29 @@ impl JetStream {
             }
         }
         Ok(service)
+    }
+
+    fn join_cluster(&self, cluster: &config::Cluster, stored: Vec<Stored>) -> io::Result<()> {
+        let node = &self.node;
+        let consensus = Consensus::start(&node.clients.node.name, node.store.clone())?;
+        let settings = cluster::Settings {
+            cluster: cluster.name.clone().unwrap_or_default(),
+            expected: cluster.routes.len().max(2),
+            unique_tag: self.options.load().unique_tag.clone(),
+        };
+        node.cluster
+            .get_or_init(|| cluster::start(node, &self.accounts, consensus, stored, settings));
+        Ok(())
+    }
+
+    /// What carries Raft's traffic to the other nodes, if this one is clustered.
+    pub fn raft_port(&self) -> Option<crate::cluster::RaftPort> {
+        self.node.cluster.get().map(|node| node.consensus.port())
+    }
+
+    /// Has other nodes take over what this one leads. It blocks for seconds at most.
+    pub fn hand_over(&self) {
+        self.node.cluster.get().inspect(|node| cluster::hand_over(node, &self.accounts));
     }
 
     fn adopt(&mut self, replica: Replica) {
@@ -139,6 +191,15 @@ impl JetStream {
         let quotas = &self.node.quotas;
         quotas.memory.set_limit(jetstream.max_memory.or(Some(self.default_limits.0)));
         quotas.file.set_limit(jetstream.max_storage.or(Some(self.default_limits.1)));
+        if let Some(node) = self.node.cluster.get() {
+            *node.profile.lock() = Member {
+                tags: options.tags.clone(),
+                max_memory: quotas.memory.limit().unwrap_or(u64::MAX),
+                max_storage: quotas.file.limit().unwrap_or(u64::MAX),
+                max_replicated: jetstream.limits.max_ha_assets,
+            };
+            node.waker.wake_by_ref();
+        }
     }
 
     /// Serves an account that the broker has, or changes its limits.
@@ -149,7 +210,7 @@ impl JetStream {
         let account = self.account(&config.name);
         self.set_limits(&account, config, jetstream, options);
         let Some(in_broker) = self.node.clients.broker.account(&config.name) else { return };
-        let settings = api_settings(config, jetstream);
+        let settings = api_settings(config, jetstream, options.cluster.is_some());
         let is_system = options.system_account.as_ref() == Some(&config.name);
         match apis.get(&config.name).filter(|api| Arc::ptr_eq(&api.link.account, &in_broker)) {
             Some(api) => api.configure(settings),
@@ -223,6 +284,7 @@ impl JetStream {
                 max_request_batch: jetstream.limits.max_request_batch,
             },
             calls: account.scope.load().calls.clone(),
+            group: None,
         }));
     }
 
@@ -241,15 +303,22 @@ impl JetStream {
         }
         self.node.system.store(None);
         self.node.flusher.stop();
+        self.node.cluster.get().inspect(|node| node.waker.wake_by_ref());
         self.node.scheduler.finish();
+        self.node.cluster.get().inspect(|node| node.consensus.stop());
         if let Err(error) = self.node.store.close() {
             error!("The JetStream store was not closed cleanly: {error}");
         }
     }
 }
 
-fn api_settings(account: &Account, jetstream: &config::JetStream) -> ApiSettings {
+fn api_settings(
+    account: &Account,
+    jetstream: &config::JetStream,
+    is_clustered: bool,
+) -> ApiSettings {
     ApiSettings {
+        is_clustered,
         strict: jetstream.strict,
         max_duplicate_window: jetstream.limits.duplicate_window.map(Into::into),
         max_open_calls: jetstream.request_queue_limit,

@@ -69,6 +69,10 @@ pub(crate) struct StreamConfig {
     #[serde(skip_serializing_if = "is_default")]
     pub metadata: Metadata,
 
+    /// Set by a cluster's meta leader. Requests cannot set it, and replies do not show it.
+    #[serde(rename = "midge_assigned", skip_serializing_if = "is_default")]
+    pub assigned: Assigned,
+
     /// Belongs to the request, which has it among the config's fields.
     #[serde(skip_serializing)]
     pub pedantic: bool,
@@ -107,7 +111,8 @@ impl StreamConfig {
     /// The config with the metadata that replies add.
     pub fn shown(&self) -> Self {
         let required_level = self.allow_msg_ttl.into();
-        Self { metadata: names::with_levels(&self.metadata, required_level), ..self.clone() }
+        let metadata = names::with_levels(&self.metadata, required_level);
+        Self { metadata, assigned: Assigned::default(), ..self.clone() }
     }
 }
 
@@ -150,6 +155,15 @@ pub(crate) enum PersistMode {
     #[default]
     Default,
     Async,
+}
+
+/// Ties a config, and so a stored stream, to the meta group's record of it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Assigned {
+    /// The id of the stream's Raft group. No other stream ever has it, even under the same name.
+    pub group: u64,
+    /// Rises with every change of the config or of the stream's nodes.
+    pub revision: u64,
 }
 
 /// Means nothing without a cluster, and is kept as given.

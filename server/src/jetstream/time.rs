@@ -19,11 +19,17 @@ impl Timestamp {
     const UNSET_SECOND: i64 = -62_135_596_800;
 
     pub fn now() -> Self {
-        Self(Nanos::from(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()).0)
+        SystemTime::now().into()
     }
 
     pub fn is_unset(&self) -> bool {
         *self == Self::UNSET
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self(Nanos::from(time.duration_since(UNIX_EPOCH).unwrap_or_default()).0)
     }
 }
 

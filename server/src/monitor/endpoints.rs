@@ -36,7 +36,8 @@ const SUMMARIES: &[(&str, Answer)] = &[
 const LISTINGS: &[(&str, Answer)] = &[
     ("/connz", |node, query| node.connz(query.connz()?).map(Reply::json)),
     ("/routez", |node, query| Ok(Reply::json(node.routez(query.listing()? != Listing::None)))),
-    ("/jsz", |node, query| Ok(Reply::json(node.jsz(&query.jsz()?)))),
+    ("/jsz", |node, query| node.jsz(&query.jsz()?).map(Reply::json)),
+    ("/raftz", |node, query| Ok(Reply::json(node.raftz(&query.raftz())))),
     ("/leafz", |node, query| Ok(Reply::json(node.leafz(&query.leafz()?)))),
     ("/subsz", |node, query| node.subsz(query.subsz()?).map(Reply::json)),
     ("/subscriptionsz", |node, query| node.subsz(query.subsz()?).map(Reply::json)),

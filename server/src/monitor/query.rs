@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use url::form_urlencoded;
 
-use crate::jetstream::{HealthOptions, JszOptions};
+use crate::jetstream::{HealthOptions, JszOptions, RaftzOptions};
 use crate::snapshot::{BadOption, ConnzOptions, LeafzOptions, State, SubszOptions};
 
 #[derive(Clone, Copy)]
@@ -89,15 +89,24 @@ impl<'a> Query<'a> {
             streams: self.flag("streams")?,
             consumer: self.flag("consumers")?,
             config: self.flag("config")?,
+            raft: self.flag("raft")?,
+            leader_only: self.flag("leader-only")?,
+            stream_leader_only: self.flag("stream-leader-only")?,
             offset: self.number("offset")?,
             limit: self.number("limit")?,
         })
+    }
+
+    pub(super) fn raftz(self) -> RaftzOptions {
+        RaftzOptions { account: self.text("acc").into(), group: self.text("group").into() }
     }
 
     pub(super) fn health(self) -> Result<HealthOptions, BadOption> {
         Ok(HealthOptions {
             js_enabled_only: self.flag("js-enabled-only")? || self.flag("js-enabled")?,
             js_server_only: self.flag("js-server-only")?,
+            details: self.flag("details")?,
+            js_meta_only: self.flag("js-meta-only")?,
             account: self.text("account").into(),
             stream: self.text("stream").into(),
             consumer: self.text("consumer").into(),

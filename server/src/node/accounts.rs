@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::runtime::Handle;
@@ -13,7 +14,11 @@ use crate::client::ClientContext;
 use crate::cluster::{Cluster, ServerId};
 use crate::config::{Account, Options};
 use crate::jetstream::JetStream;
-use crate::resolver::{AccountHost, Resolver};
+use crate::jwt::AccountKey;
+use crate::resolver::{AccountHost, Admin, Resolver};
+
+/// How often a node with clustered JetStream looks for accounts that it has not loaded.
+const LOAD_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The context holds the resolver, which holds this, so the way back is weak.
 struct Host {
@@ -37,12 +42,15 @@ pub(super) fn start(
         context: Arc::downgrade(context),
         jetstream: jetstream.map(Arc::downgrade).unwrap_or_default(),
         peers: cluster.map(Cluster::peers),
-        options: updates,
+        options: updates.clone(),
     });
     let (system_account, broker) = (options.system_account.as_deref(), context.broker.clone());
     let resolver = Resolver::start(mode, system_account, broker, host, control)?;
     let resolver = context.logins.resolver.get_or_init(|| resolver);
 
+    if jetstream.is_some() && cluster.is_some() {
+        control.spawn(keep_all_loaded(resolver.clone(), updates));
+    }
     let names = jetstream.map(|jetstream| jetstream.accounts_with_streams()).unwrap_or_default();
     let load = async |name: String| match name.parse() {
         Ok(key) => resolver.load(key).await.map_err(|error| (name, error.to_string())),
@@ -54,6 +62,20 @@ pub(super) fn start(
         }
     }
     Ok(())
+}
+
+/// Any node may have to answer an account's JetStream requests, whichever node its clients use.
+async fn keep_all_loaded(resolver: Arc<Resolver>, options: watch::Receiver<Arc<Options>>) {
+    loop {
+        let (options, mut keys) = (options.borrow().clone(), Admin(resolver.clone()).keys());
+        let preloaded = options.authorization.operator.iter().flat_map(|mode| mode.preload.keys());
+        keys.extend(preloaded.filter_map(|name| name.parse::<AccountKey>().ok()));
+        for key in keys.into_iter().filter(|key| resolver.find(key.as_str()).is_none()) {
+            // A token that cannot be used is reported when somebody logs in with it.
+            _ = resolver.load(key).await;
+        }
+        tokio::time::sleep(LOAD_INTERVAL).await;
+    }
 }
 
 impl AccountHost for Host {
@@ -83,7 +105,8 @@ impl AccountHost for Host {
     }
 
     fn is_in_use(&self, name: &str) -> bool {
-        self.is_system(name) || self.jetstream.upgrade().is_some_and(|it| it.has_streams(name))
+        let is_needed = |it: Arc<JetStream>| self.peers.is_some() || it.has_streams(name);
+        self.is_system(name) || self.jetstream.upgrade().is_some_and(is_needed)
     }
 
     fn peer_count(&self) -> usize {

@@ -137,6 +137,9 @@ impl Core {
                 None => self.context.update_presence(|presence| presence.is_lame_duck = true),
             }
         }
+        if let Some(jetstream) = self.jetstream.clone() {
+            _ = spawn_blocking(move || jetstream.hand_over()).await;
+        }
         tokio::select! {
             biased;
             () = self.shutdown.cancelled() => {}

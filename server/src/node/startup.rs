@@ -137,6 +137,11 @@ pub(super) fn start(options: Options, load: Option<Load>) -> Result<Arc<Core>, S
             )
         },
     );
+    if let Some((peering, port)) =
+        peering.as_ref().zip(jetstream.as_ref().and_then(|it| it.raft_port()))
+    {
+        peering.cluster.carry_raft(port);
+    }
     match &peering {
         Some(peering) => drop(control.spawn(peering.clone().follow())),
         None => context.opened.cancel(),

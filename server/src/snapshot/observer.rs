@@ -14,7 +14,7 @@ use crate::broker;
 use crate::client::ClientContext;
 use crate::cluster::Cluster;
 use crate::config::{Account, Options};
-use crate::jetstream::{HealthOptions, JetStream, Reporter, Unhealthy};
+use crate::jetstream::{HealthOptions, JetStream, Reporter, Unhealthy, find_problems};
 use crate::leaf::Leaves;
 
 /// Takes the snapshots of one node.
@@ -85,6 +85,11 @@ pub(crate) enum Health {
     Unavailable {
         error: String,
     },
+    /// Every problem, for a check that asks for details.
+    #[serde(rename = "error")]
+    Problems {
+        errors: Vec<Unhealthy>,
+    },
     #[serde(rename = "not found")]
     NotFound {
         error: String,
@@ -101,6 +106,7 @@ impl Health {
             Self::Ok => 200,
             Self::Error { .. } => 500,
             Self::Unavailable { .. } => 503,
+            Self::Problems { errors } => errors.first().map_or(503, |first| first.code),
             Self::NotFound { .. } => 404,
             Self::BadRequest { .. } => 400,
         }
@@ -155,11 +161,16 @@ impl Observer {
         if self.is_leaving.load(Relaxed) {
             return Health::Error { error: "the server no longer accepts clients" };
         }
-        match self.jetstream_reporter().map_or(Ok(()), |reporter| reporter.health(options)) {
-            Ok(()) => Health::Ok,
-            Err(Unhealthy(400, error)) => Health::BadRequest { error },
-            Err(Unhealthy(404, error)) => Health::NotFound { error },
-            Err(Unhealthy(_, error)) => Health::Unavailable { error },
+        let reporter = self.jetstream_reporter();
+        let errors = reporter.map(|it| find_problems(it, options)).unwrap_or_default();
+        if options.details && !errors.is_empty() {
+            return Health::Problems { errors };
+        }
+        match errors.into_iter().next() {
+            None => Health::Ok,
+            Some(Unhealthy { code: 400, error, .. }) => Health::BadRequest { error },
+            Some(Unhealthy { code: 404, error, .. }) => Health::NotFound { error },
+            Some(Unhealthy { error, .. }) => Health::Unavailable { error },
         }
     }
 

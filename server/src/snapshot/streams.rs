@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{BadOption, Observer, Stamp};
-use crate::jetstream::{JszOptions, Overview, Reporter};
+use crate::jetstream::{JszOptions, Overview, RaftzOptions, Reporter};
 
 #[derive(Serialize)]
 struct Jsz<'a, T> {
@@ -21,7 +21,14 @@ impl Observer {
         self.jetstream_reporter().map(Reporter::overview)
     }
 
-    pub(crate) fn jsz(&self, options: &JszOptions) -> impl Serialize + use<'_> {
+    pub(crate) fn raftz(&self, options: &RaftzOptions) -> serde_json::Value {
+        self.jetstream_reporter().and_then(|it| it.raftz(options)).unwrap_or_else(|| json!({}))
+    }
+
+    pub(crate) fn jsz(&self, options: &JszOptions) -> Result<impl Serialize + use<'_>, BadOption> {
+        if options.leader_only && self.jetstream_reporter().is_some_and(Reporter::is_follower) {
+            return Err(BadOption::new("leader-only", "true", "this node is not the meta leader"));
+        }
         let report = self.jetstream_reporter().map(|reporter| reporter.jsz(options));
         // What nats-server answers when JetStream is off.
         let disabled = report.is_none().then(|| {
@@ -34,7 +41,7 @@ impl Observer {
                 "messages": 0, "bytes": 0, "total": 0,
             })
         });
-        Jsz { stamp: self.stamp(), report, disabled }
+        Ok(Jsz { stamp: self.stamp(), report, disabled })
     }
 
     pub(crate) fn account_jsz(

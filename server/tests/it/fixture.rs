@@ -89,6 +89,14 @@ impl Wire {
         Self::connect_with(node, "")
     }
 
+    /// The next frame, if anything comes within `patience`.
+    pub fn receive_within(&mut self, patience: Duration) -> Option<String> {
+        self.stream.set_read_timeout(Some(patience)).unwrap();
+        let has_input = self.start < self.buffer.len() || self.stream.peek(&mut [0]).is_ok();
+        self.stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        has_input.then(|| self.flush().into_iter().next()).flatten()
+    }
+
     /// A client that has sent `SUB <arguments>`.
     pub fn subscribe(node: &Node, arguments: &str) -> Self {
         let mut wire = Self::connect(node);

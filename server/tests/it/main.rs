@@ -20,6 +20,7 @@ mod permissions;
 #[cfg(target_os = "linux")]
 mod process_limits;
 mod reload;
+mod replication;
 mod streams;
 mod system;
 mod tls;

@@ -204,6 +204,9 @@ impl Session {
     fn greeted(&mut self, now: Instant, info: Arc<Info>) -> Result<(), Hangup> {
         let Context { link, profile, .. } = &self.context;
         let peer = Arc::new(Peer::new(&info, link.address.ip()));
+        if info.jetstream && !peer.is_midge && profile.info().jetstream {
+            return Err(Hangup::ForeignJetStream);
+        }
         let dialect = profile
             .settings
             .dialects()

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::table::{Table, keys, same};
-use crate::config::syntax::{Load, Value};
+use crate::config::syntax::Value;
 use crate::config::{AccountJetStream, ConfigError, JetStream, JetStreamLimits, Options, Result};
 
 #[derive(Default)]
@@ -46,6 +46,8 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     /// API calls of one account that may wait for its streams before more are refused.
     "request_queue_limit".default("100000")
         => value.count_into(&mut draft.jetstream.request_queue_limit)?;
+    /// A tag prefix, such as `az:`. Each copy of a stream gets a node with [another such tag](replication.md#placement).
+    "unique_tag".fixed(same!(|o| of(o).unique_tag)) => draft.jetstream.unique_tag = value.name()?;
     /// A block of [limits](#jetstream-limits) on streams and consumers.
     "limits" => draft.jetstream.limits = value.read(LIMIT_KEYS)?;
     /// Encryption at rest. midge lacks it, so a key is always refused.
@@ -58,8 +60,8 @@ pub(super) const KEYS: Table<Draft> = keys! { |draft, value|
     "cipher".meaningless();
     /// Publishers are paced by bytes, and no message is dropped.
     "max_buffered_msgs".meaningless();
-    /// These tune clustered JetStream, or the insides of nats-server.
-    "unique_tag extension_hint max_outstanding_catchup info_queue_limit meta_compact meta_compact_size meta_compact_sync max_concurrent_io"
+    /// These tune the insides of nats-server.
+    "extension_hint max_outstanding_catchup info_queue_limit meta_compact meta_compact_size meta_compact_sync max_concurrent_io"
         .meaningless();
 };
 
@@ -72,8 +74,10 @@ pub(super) const LIMIT_KEYS: Table<JetStreamLimits> = keys! { |draft, value|
     "max_request_batch".default("no limit") => draft.max_request_batch = value.limit()?;
     /// Consumers of one stream, unless the stream or its account has a limit.
     "default_max_consumers".default("no limit") => draft.default_max_consumers = value.limit()?;
-    /// There are no atomic batches and no replicated streams.
-    "batch max_ha_assets".meaningless();
+    /// Copies of replicated streams that a cluster may put on this node.
+    "max_ha_assets".default("no limit") => draft.max_ha_assets = value.limit()?;
+    /// There are no atomic batches.
+    "batch".meaningless();
 };
 
 pub(super) const ACCOUNT_KEYS: Table<AccountJetStream> = keys! { |draft, value|
@@ -96,7 +100,7 @@ pub(super) const ACCOUNT_KEYS: Table<AccountJetStream> = keys! { |draft, value|
     /// The highest `max_bytes` of a file stream.
     "disk_max_stream_bytes store_max_stream_bytes".default("no limit")
         => draft.storage_max_stream_bytes = size(value)?.filter(|size| *size > 0);
-    /// Streams are not replicated.
+    /// Replication has connections of its own, and uses no account.
     "cluster_traffic".meaningless();
 };
 
@@ -140,19 +144,9 @@ pub(super) fn read_account(value: &Value) -> Result<Option<AccountJetStream>> {
 
 impl Draft {
     /// `store_dir` is the top-level key, which the flag also sets.
-    pub fn finish(
-        self,
-        store_dir: Option<PathBuf>,
-        options: &mut Options,
-        load: &Load,
-    ) -> Result<()> {
+    pub fn finish(self, store_dir: Option<PathBuf>, options: &mut Options) -> Result<()> {
         let Self { mut jetstream, is_enabled, encryption } = self;
         if !is_enabled {
-            return Ok(());
-        } else if options.cluster.is_some() && load.ignore_unsupported {
-            load.warn(|| {
-                "midge does not support JetStream in a cluster; `jetstream` is ignored".into()
-            });
             return Ok(());
         } else if let Some(key) = encryption {
             let error =

@@ -298,7 +298,7 @@ impl Draft {
         self.cluster
             .finish(&mut options, &interfaces, running)
             .map_err(|error| error.in_key("cluster"))?;
-        self.jetstream.finish(self.store_dir, &mut options, load)?;
+        self.jetstream.finish(self.store_dir, &mut options)?;
         self.leafnodes
             .finish(&mut options, &interfaces, running)
             .map_err(|error| error.in_key("leafnodes"))?;

@@ -37,6 +37,8 @@ pub struct JetStream {
     pub max_buffered_size: usize,
     /// API calls of one account that may wait for its streams before more are refused.
     pub request_queue_limit: usize,
+    /// In a cluster, no two copies of a stream are put on nodes that share a tag with this prefix.
+    pub unique_tag: Option<String>,
     /// Limits on the configs of streams and consumers.
     pub limits: JetStreamLimits,
 }
@@ -52,6 +54,7 @@ impl Default for JetStream {
             strict: true,
             max_buffered_size: 4 << 20,
             request_queue_limit: 100_000,
+            unique_tag: None,
             limits: JetStreamLimits::default(),
         }
     }
@@ -97,6 +100,8 @@ pub struct JetStreamLimits {
     pub max_request_batch: Option<u64>,
     /// Consumers of one stream, unless the stream or its account has a limit.
     pub default_max_consumers: Option<u64>,
+    /// Copies of replicated streams that a cluster may put on this node.
+    pub max_ha_assets: Option<u64>,
 }
 
 /// JetStream in one account; `None` leaves only the node's limits.
@@ -122,7 +127,7 @@ pub struct AccountJetStream {
     pub tiers: Tiers,
 }
 
-/// An account's limits may differ by a stream's number of replicas. Every stream has one.
+/// An account's limits may differ by a stream's number of replicas. Only the tier `R1` is used.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Tiers {
     /// The limits are for all streams.

@@ -14,11 +14,11 @@ use crate::jetstream::handle::StreamHandle;
 use crate::jetstream::info::{ApiStats, Paged, StreamInfo, Usage};
 use crate::jetstream::request::Request;
 
-const NAMES_PAGE: usize = 1024;
-const LIST_PAGE: usize = 256;
+pub(crate) const NAMES_PAGE: usize = 1024;
+pub(crate) const LIST_PAGE: usize = 256;
 
 #[derive(Serialize)]
-pub(super) struct AccountInfo {
+pub(crate) struct AccountInfo {
     #[serde(flatten)]
     total: Tier,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -50,7 +50,7 @@ struct Limits {
     max_bytes_required: bool,
 }
 
-pub(super) fn account_info(account: &StreamAccount) -> AccountInfo {
+pub(crate) fn account_info(account: &StreamAccount) -> AccountInfo {
     let (catalog, scope) = (account.catalog.lock(), account.scope.load());
     let shown = |limit: Option<u64>| limit.and_then(|limit| limit.try_into().ok()).unwrap_or(-1);
     let limits = catalog.limits;
@@ -79,10 +79,10 @@ pub(super) fn account_info(account: &StreamAccount) -> AccountInfo {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct ListRequest {
-    offset: i64,
+pub(crate) struct ListRequest {
+    pub offset: i64,
     /// Keeps the streams that have a subject in common with it.
-    subject: String,
+    pub subject: String,
 }
 
 #[derive(Serialize)]

@@ -4,7 +4,8 @@
 //! Pulls, acks and direct gets do not come here: each stream subscribes to its own.
 
 mod caller;
-mod lists;
+mod clustered;
+pub(super) mod lists;
 mod route;
 mod settings;
 mod streams;
@@ -28,6 +29,7 @@ use super::request::Request;
 use super::responder::Responder;
 use super::scheduler::{Actor, Next};
 use crate::broker::Mail;
+use clustered::ClusteredApi;
 use route::Route;
 pub(crate) use settings::ApiSettings;
 
@@ -123,15 +125,28 @@ impl Api {
     ) {
         let (account, subject) = (&self.account, request.subject.clone());
         let scope = account.scope.load();
+        let own_link = self.port.link.clone();
         let mut responder = Responder { scope: &scope, output, network: &mut self.port };
         let (kind, route) = route::parse(&subject, &request);
         request.kind = kind;
-        if let (Ok(Route::PurgeAccount(name)), Some(all)) = (&route, &self.all) {
+        let cluster = account.node.cluster.get();
+        let clustered =
+            cluster.map(|node| ClusteredApi { node, account, link: &own_link, settings });
+        if let Some(api) =
+            clustered.as_ref().filter(|_| self.all.is_some() && route::is_system_call(&subject))
+        {
+            return api
+                .dispatch(route, request)
+                .into_iter()
+                .for_each(|(request, error)| responder.refuse(request, error));
+        } else if let (Ok(Route::PurgeAccount(name)), Some(all)) = (&route, &self.all) {
             return responder.respond(request, purge_account(all, name));
         }
         let Some(link) = account.link.load_full() else {
             // An account without JetStream may import another's API under the same subjects.
-            if !settings.imported.iter().any(|filter| filter.matches(message.subject)) {
+            if cluster.is_none_or(|node| node.is_spokesman())
+                && !settings.imported.iter().any(|filter| filter.matches(message.subject))
+            {
                 responder
                     .respond_unaudited(&request, Err::<(), _>(ApiError::NOT_ENABLED_FOR_ACCOUNT));
             }
@@ -146,6 +161,7 @@ impl Api {
                 route
             };
         let refused = match route {
+            route if let Some(api) = &clustered => api.dispatch(route, request),
             Ok(Route::AccountInfo) => {
                 return responder.respond(request, Ok(lists::account_info(account)));
             }
@@ -165,6 +181,7 @@ impl Api {
             }
             Ok(Route::Consumer(call)) => forward_to_consumers(account, call, request),
             Ok(Route::PurgeAccount(_)) => Some((request, ApiError::BAD_REQUEST)),
+            Ok(Route::Cluster(..)) => Some((request, ApiError::NO_CLUSTER)),
             Err(error) => Some((request, error)),
         };
         if let Some((request, error)) = refused {

@@ -27,21 +27,35 @@ const FILTERS: [&str; 13] = [
 const SYSTEM_FILTERS: [&str; 3] = ["ACCOUNT.>", "META.>", "SERVER.>"];
 
 /// The calls that need a cluster: how their subjects start, and their kinds.
-const CLUSTER_CALLS: [(&str, &str); 13] = [
-    ("STREAM.LEADER.STEPDOWN.", "stream_leader_stepdown"),
-    ("STREAM.PEER.REMOVE.", "stream_remove_peer"),
-    ("STREAM.PEER.EVACUATE.", "stream_evacuate_peer"),
-    ("STREAM.CANCEL_MOVE.", "stream_cancel_move"),
-    ("CONSUMER.LEADER.STEPDOWN.", "consumer_leader_stepdown"),
-    ("CONSUMER.PEER.REMOVE.", "consumer_remove_peer"),
-    ("CONSUMER.PEER.EVACUATE.", "consumer_evacuate_peer"),
-    ("META.LEADER.STEPDOWN", "meta_leader_stepdown"),
-    ("META.RESCUE", "meta_rescue"),
-    ("SERVER.REMOVE", "meta_server_remove"),
-    ("SERVER.EVACUATE", "meta_server_evacuate"),
-    ("ACCOUNT.STREAM.MOVE.", "stream_update"),
-    ("ACCOUNT.STREAM.CANCEL_MOVE.", "stream_update"),
+const CLUSTER_CALLS: [(&str, &str, ClusterCall); 13] = [
+    ("STREAM.LEADER.STEPDOWN.", "stream_leader_stepdown", ClusterCall::StepDown),
+    ("STREAM.PEER.REMOVE.", "stream_remove_peer", ClusterCall::ReplacePeer),
+    ("STREAM.PEER.EVACUATE.", "stream_evacuate_peer", ClusterCall::ReplacePeer),
+    ("STREAM.CANCEL_MOVE.", "stream_cancel_move", ClusterCall::CancelOwnMove),
+    ("CONSUMER.LEADER.STEPDOWN.", "consumer_leader_stepdown", ClusterCall::StepDown),
+    ("CONSUMER.PEER.REMOVE.", "consumer_remove_peer", ClusterCall::ConsumerPeer),
+    ("CONSUMER.PEER.EVACUATE.", "consumer_evacuate_peer", ClusterCall::ConsumerPeer),
+    ("META.LEADER.STEPDOWN", "meta_leader_stepdown", ClusterCall::MetaStepDown),
+    ("META.RESCUE", "meta_rescue", ClusterCall::Rescue),
+    ("SERVER.REMOVE", "meta_server_remove", ClusterCall::RemoveServer),
+    ("SERVER.EVACUATE", "meta_server_evacuate", ClusterCall::EvacuateServer),
+    ("ACCOUNT.STREAM.MOVE.", "stream_update", ClusterCall::Move),
+    ("ACCOUNT.STREAM.CANCEL_MOVE.", "stream_update", ClusterCall::CancelMove),
 ];
+
+#[derive(Clone, Copy)]
+pub(super) enum ClusterCall {
+    StepDown,
+    ReplacePeer,
+    CancelOwnMove,
+    ConsumerPeer,
+    MetaStepDown,
+    Rescue,
+    RemoveServer,
+    EvacuateServer,
+    Move,
+    CancelMove,
+}
 
 /// Most hold the name of a stream.
 pub(super) enum Route<'a> {
@@ -55,6 +69,8 @@ pub(super) enum Route<'a> {
     Stream(&'a str, Call),
     Consumer(Box<ConsumerCall>),
     PurgeAccount(&'a str),
+    /// With the names that end its subject.
+    Cluster(ClusterCall, &'a str),
 }
 
 /// What an account's API subscribes to.
@@ -63,14 +79,24 @@ pub(super) fn subjects(is_system: bool) -> Vec<String> {
     filters.map(|filter| format!("{PREFIX}{filter}")).collect()
 }
 
+/// Whether only the system account can make this call.
+pub(super) fn is_system_call(subject: &str) -> bool {
+    let call = subject.strip_prefix(PREFIX).unwrap_or_default();
+    SYSTEM_FILTERS.iter().any(|filter| call.starts_with(filter.trim_end_matches('>')))
+}
+
 /// The kind of the reply, and the call or why there can be none.
 pub(super) fn parse<'a>(
     subject: &'a str,
     request: &Request,
 ) -> (&'static str, Result<Route<'a>, ApiError>) {
     let call = subject.strip_prefix(PREFIX).unwrap_or_default();
-    if let Some((_, kind)) = CLUSTER_CALLS.iter().find(|(start, _)| call.starts_with(start)) {
-        return (kind, Err(ApiError::NO_CLUSTER));
+    for (start, kind, cluster_call) in CLUSTER_CALLS {
+        if let Some(names) =
+            call.strip_prefix(start).filter(|it| start.ends_with('.') || it.is_empty())
+        {
+            return (kind, Ok(Route::Cluster(cluster_call, names)));
+        }
     }
     let known = match call.split_once('.').unwrap_or((call, "")) {
         ("INFO", _) => Some(("account_info", Ok(Route::AccountInfo))),

@@ -6,6 +6,7 @@ use crate::jetstream::time::Nanos;
 
 pub(crate) struct ApiSettings {
     pub strict: bool,
+    pub is_clustered: bool,
     pub max_duplicate_window: Option<Nanos>,
     /// The most calls that may wait for the account's streams.
     pub max_open_calls: usize,

@@ -11,12 +11,12 @@ use crate::jetstream::replica::Replica;
 use crate::jetstream::request::Request;
 use crate::jetstream::stream_config::StreamConfig;
 use crate::jetstream::time::Timestamp;
-use crate::jetstream::{config_rules, origin_rules, runtime};
+use crate::jetstream::{claims, config_rules, origin_rules, runtime};
 
 /// A request that no stream will answer, and why. `None` if a stream has taken it.
 pub(super) type Refusal = Option<(Request, ApiError)>;
 
-fn read_config(
+pub(super) fn read_config(
     name: &str,
     request: &Request,
     settings: &ApiSettings,
@@ -25,7 +25,11 @@ fn read_config(
     if config.name != name {
         return Err(ApiError::NAME_MISMATCH);
     }
-    config_rules::complete(config, settings.max_duplicate_window)
+    let config = config_rules::complete(config, settings.max_duplicate_window)?;
+    if config.num_replicas > 1 && !settings.is_clustered {
+        return Err(ApiError::REPLICAS_NEED_CLUSTER);
+    }
+    Ok(config)
 }
 
 pub(super) fn create(
@@ -45,10 +49,8 @@ pub(super) fn create(
     if let Some(stream) = catalog.get(name) {
         let refused = stream.send(Job::Call(Call::Create(config.into()), request));
         return Some((refused?.into_request()?, ApiError::UNAVAILABLE));
-    } else if config.sealed {
-        let sealed = "stream configuration for create can not be sealed";
-        return Some((request, ApiError::invalid_config(sealed)));
-    } else if let Err(error) = catalog.admit(&config) {
+    } else if let Err(error) = claims::check_unsealed(&config).and_then(|()| catalog.admit(&config))
+    {
         return Some((request, error));
     }
     let scope = account.scope.load();

@@ -82,7 +82,8 @@ impl Machine {
         Ok(Self::new(account, created, *config, log))
     }
 
-    fn new(account: &str, created: Timestamp, config: StreamConfig, log: MessageLog) -> Self {
+    /// A machine that has applied nothing.
+    pub fn new(account: &str, created: Timestamp, config: StreamConfig, log: MessageLog) -> Self {
         Self {
             account: account.into(),
             created,
@@ -96,6 +97,15 @@ impl Machine {
             expiry: Expiry::default(),
             removals: Vec::new(),
         }
+    }
+
+    /// Puts the machine that `make` builds around the same messages in this one's place.
+    pub fn replace(
+        &mut self,
+        make: impl FnOnce(MessageLog) -> Result<Self, Malformed>,
+    ) -> Result<(), Malformed> {
+        *self = make(std::mem::replace(&mut self.contents.log, MessageLog::in_memory()))?;
+        Ok(())
     }
 
     /// Applies one committed entry. After a fault the machine may be half changed.

@@ -2,6 +2,7 @@
 //!
 //! A replica has no thread and no clock, so a test can drive it on a simulated disk.
 
+mod group;
 #[cfg(test)]
 mod tests;
 
@@ -133,7 +134,10 @@ impl Replica {
         let applied =
             index.map_err(Fault::from).and_then(|index| self.apply(index, &entry, observer));
         let is_applied = applied.is_ok();
-        let outcome = applied.unwrap_or_else(|fault| Err(ApiError::store_failed(fault)));
+        let outcome = applied.unwrap_or_else(|fault| match (self.log.group(), fault) {
+            (Some(_), Fault::Store(Error::Failed(_))) => Err(ApiError::LEADER_CHANGED),
+            (_, fault) => Err(ApiError::store_failed(fault)),
+        });
         Some(Settled { outcome, is_applied, entry })
     }
 
@@ -169,7 +173,7 @@ impl Replica {
 
     /// Whether entries have been applied since the last checkpoint.
     pub fn is_ahead_of_checkpoint(&self) -> bool {
-        self.applied > self.checkpointed && matches!(self.log, CommandLog::Journal { .. })
+        self.applied > self.checkpointed && !matches!(self.log, CommandLog::Volatile { .. })
     }
 
     /// Queues a checkpoint if the store wants one. `is_idle` says that no command came lately.
@@ -181,7 +185,7 @@ impl Replica {
 
     /// Queues a checkpoint. If the store cannot take it now, it will ask again.
     pub fn checkpoint(&mut self) {
-        if self.fault.is_none() && self.applied > 0 {
+        if self.fault.is_none() && (self.applied > 0 || self.log.group().is_some()) {
             let state = self.machine.save();
             if self.log.checkpoint(&mut self.machine.contents.log, self.applied, &state).is_ok() {
                 self.checkpointed = self.applied;

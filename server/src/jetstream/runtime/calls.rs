@@ -73,7 +73,7 @@ fn stream_info(turn: &mut Turn<'_>) -> StreamInfo {
 /// The info that answers a create or an update, which on a single node has no `cluster`.
 fn config_info(turn: &mut Turn<'_>) -> StreamInfo {
     let mut info = stream_info(turn);
-    info.cluster = None;
+    info.cluster.take_if(|_| turn.connection.scope.group.is_none());
     info
 }
 
@@ -100,11 +100,7 @@ pub(super) fn create_again(turn: &mut Turn<'_>, request: Request, config: &Strea
     let result = if *config == *turn.replica.machine.config {
         Ok(Created { info: config_info(turn), did_create: true })
     } else {
-        Err(ApiError::fixed(
-            400,
-            10058,
-            "stream name already in use with a different configuration",
-        ))
+        Err(ApiError::NAME_IN_USE)
     };
     turn.responder().respond(request, result);
 }

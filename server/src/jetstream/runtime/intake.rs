@@ -87,7 +87,8 @@ impl Intake {
         });
         let mut messages = messages.peekable();
         while messages.peek().is_some() {
-            let batch = turn.replica.machine.new_batch(self.incoming, turn.status.ceilings());
+            let ceilings = turn.status.ceilings(turn.replica.machine.config.num_replicas);
+            let batch = turn.replica.machine.new_batch(self.incoming, ceilings);
             let mut entry = turn.encode(&Command::Publish(batch));
             let mut publishers =
                 Publishers { replies: turn.scratch.take_buffer(), messages: 0, bytes: 0 };

@@ -21,6 +21,7 @@ use crate::jetstream::error::ApiError;
 use crate::jetstream::handle::{Call, Job};
 use crate::jetstream::port::Port;
 use crate::jetstream::proposals::Ticket;
+use crate::jetstream::raft::ReadTicket;
 use crate::jetstream::replica::Settled;
 use crate::jetstream::request::Request;
 use crate::jetstream::stream_config::{Storage, StreamConfig};
@@ -53,6 +54,8 @@ pub(super) struct Session {
     expirer: Expirer,
     /// Gets, pulls and acks, and the proposal that they wait for.
     requests: Option<(Ticket, Inbound)>,
+    /// What the gets among `requests` wait for too, if the stream is replicated.
+    read: Option<ReadTicket>,
     /// Each with the proposal that it waits for.
     jobs: VecDeque<(Ticket, Job)>,
     /// The last proposal that a job made. The next job waits for it too.
@@ -75,6 +78,7 @@ impl Session {
             consumers: runtime,
             expirer: Expirer::default(),
             requests: None,
+            read: None,
             jobs: VecDeque::new(),
             last_job: Ticket::default(),
         }
@@ -101,7 +105,7 @@ impl Session {
 
     fn serve(&mut self, turn: &mut Turn<'_>) -> Option<Instant> {
         // Taken before the publishes, so that no publish that came before them is left behind.
-        let jobs = turn.status.handle.take_jobs();
+        let jobs = turn.status.take_jobs();
         let port = &mut turn.connection.port;
         port.poll_receivers(turn.waker);
         let requests = self.requests.is_none().then(|| port.requests.take(turn.waker)).flatten();
@@ -114,15 +118,21 @@ impl Session {
             turn.commit();
         }
         if let Some(requests) = requests {
+            let is_get =
+                |mail| matches!(mail, Mail::Message { sid, .. } if Port::tag_of(sid).is_none());
+            let log = &mut turn.replica.log;
+            let has_gets = log.group().is_some() && requests.iter().any(is_get);
+            self.read = has_gets.then(|| log.begin_read()).flatten();
             self.requests = Some((self.intake.last_unacknowledged, requests));
         }
         let had_backlog = turn.status.incoming >= turn.connection.scope.max_buffered as u64;
         took_mail |= self.settle(turn) && had_backlog;
-        let proposals = &turn.connection.proposals;
+        let (proposals, is_readable) =
+            (&turn.connection.proposals, turn.replica.log.is_readable(self.read));
         if let Some((_, requests)) =
-            self.requests.take_if(|(after, _)| proposals.is_applied(*after))
+            self.requests.take_if(|(after, _)| is_readable && proposals.is_applied(*after))
         {
-            self.receive(&requests, turn);
+            self.receive(&requests, true, turn);
             took_mail = true;
         }
         let mut deadline = self.run_consumers(turn);
@@ -141,14 +151,15 @@ impl Session {
         turn.with_consumers(|consumers, cx| self.consumers.run(consumers, cx))
     }
 
-    fn receive(&mut self, requests: &Inbound, turn: &mut Turn<'_>) {
+    fn receive(&mut self, requests: &Inbound, answers_gets: bool, turn: &mut Turn<'_>) {
         for mail in requests.iter() {
             match mail {
                 Mail::Message { sid, message, .. } => match Port::tag_of(sid) {
                     Some(tag) => turn.with_consumers(|consumers, cx| {
                         self.consumers.receive(consumers, cx, tag, &message);
                     }),
-                    None => direct::answer(&message, turn),
+                    None if answers_gets => direct::answer(&message, turn),
+                    None => {}
                 },
                 Mail::InterestChanged { sid } => {
                     let Some(tag) = Port::tag_of(sid) else { continue };
@@ -164,7 +175,7 @@ impl Session {
     }
 
     /// Applies the proposals that are committed and answers their waiters. Says if there were any.
-    fn settle(&mut self, turn: &mut Turn<'_>) -> bool {
+    pub fn settle(&mut self, turn: &mut Turn<'_>) -> bool {
         let last = turn.connection.proposals.last();
         let mut has_settled = false;
         while turn.replica.can_settle()
@@ -202,6 +213,7 @@ impl Session {
                 self.follow_config(turn);
                 calls::updated(turn, request, outcome);
             }
+            Waiter::Assignment => self.follow_config(turn),
             Waiter::Purge(request) => calls::purged(turn, request, outcome),
             Waiter::DeleteMessage(request) => calls::deleted_message(turn, request, outcome),
             Waiter::Publishers(publishers) => {
@@ -293,14 +305,24 @@ impl Session {
         if !matches!(ending, Ending::NotCreated(..)) {
             self.intake.close(turn);
         }
-        let stop = if matches!(ending, Ending::Shutdown) { Stop::Shutdown } else { Stop::Deleted };
+        // A replicated stream may have a new leader already, with writes that a get here would miss.
+        let is_alone = turn.replica.log.group().is_none();
+        let stop = match ending {
+            Ending::Shutdown if is_alone => Stop::Shutdown,
+            Ending::Shutdown => Stop::LeaderChange,
+            Ending::Delete(_) | Ending::NotCreated(..) => Stop::Deleted,
+        };
         let held = self.requests.take().map(|(_, requests)| requests);
         for requests in held.into_iter().chain(turn.connection.port.requests.take(turn.waker)) {
-            self.receive(&requests, turn);
+            self.receive(&requests, is_alone, turn);
         }
         turn.with_consumers(|consumers, cx| self.consumers.stop(consumers, cx, stop));
         turn.connection.port.requests.detach();
         self.phase = Phase::Closing(Box::new(ending));
+    }
+
+    pub fn has_consumer(&self, name: &str) -> bool {
+        self.consumers.contains(name)
     }
 
     pub fn is_closing(&self) -> bool {

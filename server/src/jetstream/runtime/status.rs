@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::jetstream::account::StreamAccount;
-use crate::jetstream::handle::StreamHandle;
+use crate::jetstream::group_log::Tenure;
+use crate::jetstream::handle::{Job, StreamHandle};
 use crate::jetstream::info::{Lost, StreamState, Summary};
 use crate::jetstream::machine::Ceilings;
 use crate::jetstream::origin_config::OriginInfos;
 use crate::jetstream::replica::Replica;
+use crate::jetstream::scope::Scope;
 use crate::jetstream::stream_config::Storage;
 use crate::jetstream::time::Timestamp;
 
@@ -18,6 +20,10 @@ pub(super) const MAX_LISTED: usize = 1_000_000;
 pub(super) struct Status {
     pub account: Arc<StreamAccount>,
     pub handle: Arc<StreamHandle>,
+    /// On a clustered node, the jobs that are this copy's to do. Otherwise all are.
+    pub admitted: Option<Vec<Job>>,
+    /// The account's scope, and the copy of it that names a clustered stream's group.
+    scopes: Option<(Arc<Scope>, Arc<Scope>)>,
     storage: Storage,
     /// The bytes of publishes that are proposed and not yet applied.
     pub incoming: u64,
@@ -35,6 +41,8 @@ impl Status {
         Self {
             account,
             handle,
+            admitted: None,
+            scopes: None,
             storage,
             incoming: 0,
             origins: OriginInfos::default(),
@@ -46,9 +54,24 @@ impl Status {
         }
     }
 
-    pub fn ceilings(&self) -> Ceilings {
+    pub fn take_jobs(&mut self) -> Vec<Job> {
+        self.admitted.as_mut().map_or_else(|| self.handle.take_jobs(), std::mem::take)
+    }
+
+    pub fn scope(&mut self) -> Arc<Scope> {
+        let shared = self.account.scope.load_full();
+        let Some(group) = &self.handle.group else { return shared };
+        self.scopes.take_if(|(known, _)| !Arc::ptr_eq(known, &shared));
+        let own = || Arc::new(Scope { group: Some(group.clone()), ..(*shared).clone() });
+        self.scopes.get_or_insert_with(|| (shared.clone(), own())).1.clone()
+    }
+
+    /// Each of a stream's `replicas` counts against its account's limit.
+    pub fn ceilings(&self, replicas: i64) -> Ceilings {
+        let account = &self.account.quotas[self.storage];
+        let share = account.limit().map_or(u64::MAX, |limit| limit / replicas.max(1) as u64);
         Ceilings {
-            account: self.account.quotas[self.storage].ceiling(self.charged_bytes),
+            account: account.ceiling(self.charged_bytes).min(share),
             server: self.account.node.quotas[self.storage].ceiling(self.charged_bytes),
         }
     }
@@ -72,6 +95,10 @@ impl Status {
         }
         self.note_losses(replica);
         let span = if state.messages == 0 { 0 } else { state.last_seq - state.first_seq + 1 };
+        let consumers = &machine.contents.consumers;
+        let is_follower = replica.log.group().is_some_and(|log| log.tenure != Tenure::Serving);
+        let consumer_count =
+            if is_follower { consumers.stored_names().count() } else { consumers.len() };
         let state = StreamState {
             messages: state.messages,
             bytes: machine.contents.bytes(),
@@ -82,7 +109,7 @@ impl Status {
             num_subjects: state.subjects,
             num_deleted: span - state.messages,
             lost: self.lost.clone(),
-            consumer_count: machine.contents.consumers.len() as u64,
+            consumer_count: consumer_count as u64,
             ..StreamState::default()
         };
         let fault = replica.failure().map(|fault| fault.to_string());

@@ -24,6 +24,8 @@ const SMALL_WRITE: u64 = 32 * 1024;
 pub(super) enum Waiter {
     Create(Request),
     Update(Request),
+    /// A config that the meta group has decided.
+    Assignment,
     Purge(Request),
     DeleteMessage(Request),
     Publishers(Publishers),
@@ -126,7 +128,9 @@ impl Turn<'_> {
     /// Sees to it that the proposals so far get committed.
     pub fn commit(&mut self) {
         let (log, node) = (&self.replica.log, &self.status.account.node);
-        if !log.is_waiting() || node.flusher.commit_later() {
+        if let Some(log) = log.group().filter(|log| log.has_proposals()) {
+            return log.group.submit();
+        } else if !log.is_waiting() || node.flusher.commit_later() {
             return;
         }
         // Without a sync, a small write is quicker than a hand-over to the store's thread and back.
@@ -148,9 +152,11 @@ impl Turn<'_> {
     }
 
     /// Drops the messages that a read has found damaged, and says whether there were any.
+    /// A group refills its copy instead, in the next turn.
     pub fn repair(&mut self) -> bool {
         let contents = &mut self.replica.machine.contents;
-        contents.log.has_damage() && contents.repair().is_ok()
+        contents.log.has_damage()
+            && (self.replica.log.group().is_some() || contents.repair().is_ok())
     }
 
     /// The instant at which the wall clock will show `time`.

@@ -11,7 +11,7 @@ use crate::broker::Client;
 use crate::snapshot::Health;
 use crate::transport::CloseReason;
 
-pub(super) const KINDS: [(&str, Handler); 14] = [
+pub(super) const KINDS: [(&str, Handler); 15] = [
     ("STATSZ", statistics),
     ("IDZ", identity),
     ("VARZ", |it| it.answer(it.system.node.varz())),
@@ -20,7 +20,9 @@ pub(super) const KINDS: [(&str, Handler); 14] = [
     ("ROUTEZ", routes),
     ("ACCOUNTZ", accounts),
     ("HEALTHZ", health),
-    ("JSZ", |it| it.answer(it.system.node.jsz(&it.options()?))),
+    // With `leader_only`, the other nodes stay silent.
+    ("JSZ", |it| it.system.node.jsz(&it.options()?).map_or(Ok(()), |jsz| it.answer(jsz))),
+    ("RAFTZ", |it| it.answer(it.system.node.raftz(&it.options()?))),
     ("LEAFZ", |it| it.answer(it.system.node.leafz(&it.options()?))),
     ("GATEWAYZ", |it| it.answer(it.system.node.gatewayz())),
     ("RELOAD", reload),
@@ -32,7 +34,7 @@ pub(super) const KINDS: [(&str, Handler); 14] = [
 const COMMANDS: [&str; 3] = ["RELOAD", "KICK", "LDM"];
 
 /// The requests whose replies grow with the number of clients or subscriptions.
-const LISTINGS: [&str; 5] = [".CONNZ", ".LEAFZ", ".SUBSZ", ".ROUTEZ", ".JSZ"];
+const LISTINGS: [&str; 6] = [".CONNZ", ".LEAFZ", ".SUBSZ", ".ROUTEZ", ".JSZ", ".RAFTZ"];
 
 /// The subjects of listings, and those of all other requests.
 pub(super) fn subjects(id: &str) -> (Vec<String>, Vec<String>) {

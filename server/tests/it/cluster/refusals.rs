@@ -2,7 +2,7 @@
 
 use super::peer::{GNATSD, NATS, Peer};
 use super::{member, route_port, sync_nodes, trio};
-use crate::fixture::Wire;
+use crate::fixture::{Wire, node};
 
 #[test]
 fn garbage_clients_and_other_clusters_are_refused_and_the_routes_carry_on() {
@@ -77,4 +77,22 @@ fn a_second_connection_from_a_live_peer_is_closed_and_the_first_stays() {
     assert_eq!(Peer::join(route_port(&node), "A", NATS).until_closed(), [""; 0]);
     Wire::connect(&node).exchange("PUB news 0\r\n\r\n");
     assert_eq!(first.exchange(""), ["RMSG $G news 0|"]);
+}
+
+#[test]
+fn a_node_with_jetstream_refuses_only_a_nats_server_that_has_it_too() {
+    let folder = tempfile::tempdir().unwrap();
+    // It needs a route, which leads to a listener that never answers.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let node = node(&format!(
+        "server_name: a, jetstream {{ store_dir: {:?} }}
+        cluster {{ name: east, listen: '127.0.0.1:-1', routes: ['nats://{}'] }}",
+        folder.path(),
+        silent.local_addr().unwrap(),
+    ));
+    let fields = |jetstream| format!(r#"{NATS},"cluster":"east","jetstream":{jetstream}"#);
+    assert_eq!(Peer::join(route_port(&node), "1", &fields(true)).until_closed(), [""; 0]);
+    let interest = Peer::join(route_port(&node), "2", &fields(false)).exchange("");
+    assert!(interest.iter().any(|frame| frame.contains("$JS.API.INFO")), "{interest:?}");
+    futures::executor::block_on(node.shutdown());
 }

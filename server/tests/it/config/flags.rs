@@ -80,15 +80,11 @@ fn tls_flags_ask_for_tls_or_turn_it_off() {
 
 #[test]
 fn unsupported_features_can_be_ignored_unless_they_guard_the_door() {
-    assert!(load("-js", "cluster { port: 1 }").unwrap_err().contains("JetStream"));
+    assert!(load("-D", "mqtt { port: 1 }").unwrap_err().contains("MQTT"));
     load("-js=false -sd=/nowhere", "jetstream {}").unwrap();
     let warnings =
-        load("--ignore_unsupported -js", "host: localhost, mqtt { port: 1 }, cluster { port: 2 }")
-            .unwrap()
-            .warnings;
-    assert!(
-        matches!(&warnings[..], [one, two] if one.contains("MQTT") && two.contains("JetStream"))
-    );
+        load("--ignore_unsupported", "host: localhost, mqtt { port: 1 }").unwrap().warnings;
+    assert!(matches!(&warnings[..], [one] if one.contains("MQTT")));
     assert!(
         load("--ignore_unsupported", "proxies: [x]").unwrap_err().contains("cannot be ignored")
     );

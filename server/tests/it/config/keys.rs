@@ -127,10 +127,7 @@ fn a_missing_feature_is_named_unless_nothing_is_asked_of_it() {
     options("jetstream: disabled, leafnodes {}, ocsp: false, proxy_protocol: no, store_dir: x");
     options("jetstream { enabled: false, max_mem: 1G }, accounts { A { jetstream: enabled } }");
     assert_refused(&[
-        (
-            "jetstream {}, cluster { port: 1 }",
-            "a cluster; remove it, or start with --ignore_unsupported",
-        ),
+        ("mqtt { port: 1883 }", "start with --ignore_unsupported"),
         ("proxies { trusted: [x] }", "cannot be ignored"),
     ]);
 }

@@ -114,7 +114,9 @@ fn flags_and_keys_turn_it_on() {
 fn settings_that_cannot_hold_are_refused() {
     for (text, reason) in [
         ("jetstream { key: secret }", "encryption at rest"),
-        ("jetstream: on, cluster { port: 6222 }", "JetStream in a cluster"),
+        ("jetstream: on, cluster { port: 6222 }", "needs a `server_name`"),
+        ("jetstream: on, server_name: a, cluster { port: 6222 }", "needs a `cluster.name`"),
+        ("jetstream: on, server_name: a, cluster { name: c, port: 6222 }", "`cluster.routes`"),
         ("jetstream { store_dir: a }, store_dir: b", "named twice"),
         ("jetstream { domain: 'a.b' }", "one token"),
         ("jetstream: on, system_account: S, accounts { S { jetstream: on } }", "system account"),

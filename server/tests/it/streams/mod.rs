@@ -2,7 +2,7 @@
 
 mod accounts;
 mod api;
-mod client;
+pub mod client;
 mod consumers;
 mod copies;
 mod kills;

@@ -21,7 +21,7 @@ fn refuse_if(is_broken: bool, err_code: u16, description: &'static str) -> Check
 pub(crate) fn validate(config: &ConsumerConfig, stream: &StreamConfig) -> Checked {
     check_supported(config)?;
     check_labels(config)?;
-    check_replicas(config)?;
+    check_replicas(config, stream)?;
     check_acks(config)?;
     if config.is_push() {
         check_push(config, stream)?;
@@ -70,11 +70,19 @@ fn check_labels(config: &ConsumerConfig) -> Checked {
     refuse_if(is_large, 10135, "consumer metadata exceeds maximum size of 128KB")
 }
 
-fn check_replicas(config: &ConsumerConfig) -> Checked {
+fn check_replicas(config: &ConsumerConfig, stream: &StreamConfig) -> Checked {
     match config.num_replicas {
         ..0 => Err(ApiError::NEGATIVE_REPLICAS),
-        0 | 1 => Ok(()),
-        2.. => Err(ApiError::REPLICAS_NEED_CLUSTER),
+        0 => Ok(()),
+        2.. if stream.assigned.group == 0 => Err(ApiError::REPLICAS_NEED_CLUSTER),
+        count if count > stream.num_replicas.max(1) => {
+            Err(ApiError::fixed(400, 10126, "consumer config replica count exceeds parent stream"))
+        }
+        count => refuse_if(
+            count < stream.num_replicas && stream.retention != Retention::Limits,
+            10134,
+            "consumer config replicas must match interest retention stream's replicas",
+        ),
     }
 }
 

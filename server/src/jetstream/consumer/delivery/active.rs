@@ -370,6 +370,7 @@ impl ActiveConsumer {
             pinned_ts: pin.map_or(Timestamp::UNSET, |pin| pin.since),
         };
         Ok(ConsumerInfo {
+            cluster: None,
             stream_name: stream.into(),
             name: config.name.clone(),
             created: self.tracker.consumer().created,

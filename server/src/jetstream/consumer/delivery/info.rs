@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::jetstream::consumer::config::ConsumerConfig;
 use crate::jetstream::consumer::state::Position;
+use crate::jetstream::group_view::ClusterInfo;
 use crate::jetstream::time::{Nanos, Timestamp};
 
 #[derive(Debug, Clone, Serialize)]
@@ -20,6 +21,9 @@ pub(crate) struct ConsumerInfo {
     pub num_redelivered: u64,
     pub num_waiting: usize,
     pub num_pending: u64,
+    /// Its stream's, on a clustered node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterInfo>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub push_bound: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]

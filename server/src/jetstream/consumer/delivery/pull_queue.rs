@@ -273,6 +273,7 @@ impl PullQueue {
             match why {
                 Stop::Deleted => Status::DELETED.send(pull.reply.borrowed(), output),
                 Stop::Shutdown => pull.end(&Status::SHUTDOWN, output),
+                Stop::LeaderChange => pull.end(&Status::LEADER_CHANGE, output),
             }
         }
     }

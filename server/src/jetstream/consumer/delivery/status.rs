@@ -27,6 +27,7 @@ impl Status {
     pub const MAX_WAITING: Self = Self::fixed(409, "Exceeded MaxWaiting");
     pub const DELETED: Self = Self::fixed(409, "Consumer Deleted");
     pub const SHUTDOWN: Self = Self::fixed(409, "Server Shutdown");
+    pub const LEADER_CHANGE: Self = Self::fixed(409, "Leadership Change");
     pub const PUSH_BASED: Self = Self::fixed(409, "Consumer is push based");
     pub const API_LEVEL: Self = Self::fixed(412, "Required Api Level");
     pub const PIN_MISMATCH: Self = Self::fixed(423, "Nats-Pin-Id mismatch");

@@ -125,7 +125,8 @@ impl Api<'_, '_> {
 
     fn info(&mut self, slot: usize) -> Result<ConsumerInfo, ApiError> {
         self.table.with(slot, |consumer| consumer.check_interest(self.cx, self.now));
-        self.table.get(slot).info(&self.cx.config.name, self.cx.log, self.cx.now)
+        let info = self.table.get(slot).info(&self.cx.config.name, self.cx.log, self.cx.now)?;
+        Ok(ConsumerInfo { cluster: self.cx.scope.group.as_ref().map(|it| it.describe()), ..info })
     }
 
     fn respond_with_info(&mut self, slot: usize, request: Request) {
@@ -178,8 +179,9 @@ impl Api<'_, '_> {
         };
         // Watchers come and go all the time. Unless they decide what the stream keeps, the
         // state machine never hears of them.
-        let is_recorded =
-            !(config.mem_storage || config.direct) || self.cx.config.retention != Retention::Limits;
+        let is_recorded = !(config.mem_storage || config.direct)
+            || self.cx.config.retention != Retention::Limits
+            || self.cx.config.num_replicas > 1 && (config.is_durable() || config.num_replicas > 1);
         let kind = EditKind::Create(Box::new(consumer));
         self.begin(Edit { id, config, kind, request: Some(request) }, is_recorded);
     }

@@ -55,7 +55,8 @@ impl ConsumerRuntime {
         // Newest first: if the journal has lost a deletion, the successor keeps the name.
         for consumer in consumers.iter().rev() {
             self.edits.last_id = self.edits.last_id.max(consumer.id);
-            if consumer.config.mem_storage || self.contains(&consumer.config.name) {
+            let is_lost = consumer.config.mem_storage && cx.config.num_replicas < 2;
+            if is_lost || self.contains(&consumer.config.name) {
                 self.recorder.steps().delete(consumer.id);
             } else {
                 self.table.insert(cx, consumer.clone(), true, now);
@@ -211,11 +212,11 @@ impl ConsumerRuntime {
     pub fn stop(&mut self, consumers: &mut Consumers, cx: &mut Context<'_>, why: Stop) {
         let error = match why {
             Stop::Deleted => ApiError::STREAM_NOT_FOUND,
-            Stop::Shutdown => ApiError::UNAVAILABLE,
+            Stop::Shutdown | Stop::LeaderChange => ApiError::UNAVAILABLE,
         };
         self.with_api(consumers, cx, |api| {
             api.recorder.abandon_edits().into_iter().for_each(|edit| api.abandon(edit, &error));
-            if why == Stop::Shutdown {
+            if why != Stop::Deleted {
                 api.recorder.flush(api.cx, api.table);
             }
             for slot in api.table.sorted().collect::<Vec<_>>() {

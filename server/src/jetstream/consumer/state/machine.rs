@@ -46,6 +46,11 @@ impl Consumers {
         self.running.listed
     }
 
+    /// The consumers that every copy of the stream has.
+    pub fn stored_names(&self) -> impl Iterator<Item = &str> {
+        self.iter().filter(|it| !it.config.direct).map(|it| it.config.name.as_str())
+    }
+
     /// Whether [`Self::stored`] and [`Self::removed`] may be left out.
     pub fn is_empty(&self) -> bool {
         self.running.count == 0

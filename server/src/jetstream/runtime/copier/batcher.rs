@@ -30,7 +30,10 @@ impl Batcher {
         turn: &mut Turn<'_>,
     ) {
         let (entry, copies) = self.open.get_or_insert_with(|| {
-            let batch = turn.replica.machine.new_batch(*incoming, turn.status.ceilings());
+            let batch = turn.replica.machine.new_batch(
+                *incoming,
+                turn.status.ceilings(turn.replica.machine.config.num_replicas),
+            );
             let (key, follows) = (self.key.as_str(), self.count);
             let command = Command::Copy(CopyBatch { key, follows, origin_created, batch });
             (turn.encode(&command), Copies { key: key.into(), ..Copies::default() })

@@ -294,8 +294,14 @@ impl Feed {
     }
 }
 
-/// When an origin was created, and its retention. Both are known only if it is on this node.
+/// When an origin was created, and its retention. Both are known only if it is on this node,
+/// or in its cluster.
 fn describe_local(origin: &OriginConfig, turn: &Turn<'_>) -> (Timestamp, Option<Retention>) {
+    if let Some(node) = turn.status.account.node.cluster.get().filter(|_| origin.is_local()) {
+        let state = node.state.read();
+        let stream = state.stream(&turn.replica.machine.account, &origin.name);
+        return stream.map_or_else(Default::default, |it| (it.created, Some(it.config.retention)));
+    }
     let catalog = &turn.status.account.catalog;
     let stream = origin.is_local().then(|| catalog.lock().get(&origin.name).cloned()).flatten();
     stream.map_or_else(Default::default, |stream| {
