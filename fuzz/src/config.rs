@@ -26,7 +26,7 @@ pub fn config(input: &[u8]) {
 }
 
 /// Whatever a transform makes of a matching subject can go on the wire.
-fn rewrite(transform: &Transform) {
+pub(crate) fn rewrite(transform: &Transform) {
     for filler in ["x", "-ab--é-"] {
         let tokens = transform.source().tokens().map(|token| match token {
             b"*" | b">" => filler.as_bytes(),

@@ -15,6 +15,7 @@ mod links;
 mod protocol;
 mod store;
 mod table;
+mod tokens;
 
 pub use accounts::accounts;
 pub use config::config;
@@ -23,6 +24,7 @@ pub use links::links;
 pub use protocol::{client, headers, route, server};
 pub use store::store;
 pub use table::sublist;
+pub use tokens::tokens;
 
 /// A check, as a fuzzer calls it.
 pub type Check = fn(&[u8]);
@@ -39,4 +41,5 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("server", server),
     ("store", store),
     ("sublist", sublist),
+    ("tokens", tokens),
 ];

@@ -5,10 +5,10 @@ use midge_cli::load::Flow;
 use serde::Serialize;
 
 use super::figure::Figure::{Bandwidth, CpuEach, MemoryEach, PeakMemory, TimeEach};
-use super::load::Disturbance::{BcryptStorm, Departure, Polling, StuckReader, TlsStorm};
+use super::load::Disturbance::{BcryptStorm, Departure, Polling, Pushes, StuckReader, TlsStorm};
 use super::load::Exchange::{Requests, Stream};
 use super::load::Feature::{
-    Bcrypt, Import, JetStream, LargePayloads, Leaf, Mapping, Monitoring, Permissions, Tls,
+    Bcrypt, Import, JetStream, LargePayloads, Leaf, Mapping, Monitoring, Operator, Permissions, Tls,
     WebSocket,
 };
 use super::load::Layout::{Across, Everywhere};
@@ -99,6 +99,7 @@ fn core() -> Vec<Load> {
         load("subs", "300,000 SUBs", Subscribe(300_000)).times(4.0),
         load("route-subs", "300,000 SUBs over a route", Subscribe(300_000)).on(Across(2)).times(4.0),
         load("connect", "Connect, subscribe, first message", Connect).times(2.0),
+        load("jwt-connect", "Connect with a JWT, subscribe, first message", Connect).with(Operator).times(2.0),
         load("tls", "TLS", flood(pair(128))).with(Tls).times(2.0),
         load("websocket", "WebSocket", flood(pair(128))).with(WebSocket).times(2.0),
         load("permissions", "Permissions", flood(heard_through("bench.>"))).with(Permissions).times(2.0),
@@ -183,6 +184,7 @@ fn strain() -> Vec<Load> {
         load("departure", "Worst wait while 200,000 subscriptions leave", Bystander(Departure(200_000))).at_most(0.02).heavy(3),
         load("bcrypt-storm", "Worst wait in a storm of bcrypt logins", Bystander(BcryptStorm)).with(Bcrypt).heavy(3),
         load("tls-storm", "Worst wait in a storm of TLS handshakes", Bystander(TlsStorm)).with(Tls).heavy(3),
+        load("jwt-pushes", "Worst wait while 10,000 accounts are pushed to", Bystander(Pushes)).with(Operator).at_most(0.01).heavy(3),
         load("scale-tenth", "1,500 connections, 300,000 subscriptions", ConnectIdle(idle_clients(1500, 300_000))).judged_by(TimeEach).heavy(1),
         load("scale", "15,000 connections, 3 million subscriptions", ConnectIdle(idle_clients(15_000, 3_000_000))).judged_by(TimeEach).heavy(1),
         load("polling", "Rate kept while a big node is polled", Beside(pair(128), Polling(ENDPOINTS))).with(Monitoring).among(big).at_least(0.95).heavy(3),

@@ -14,6 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::load::{Feature, IdleClients, Layout, Load, SyncInterval};
+use super::operator;
 use super::shapes::{SUBJECT, numbered_subscriptions};
 use crate::cores::Cores;
 use crate::names::name;
@@ -187,6 +188,7 @@ fn configure(
             format!("leafnodes {{ remotes: [{{ url: \"nats://127.0.0.1:{port}\" }}] }}")
         }
         Feature::Mapping => MAPPING.to_owned(),
+        Feature::Operator => operator::config(directory)?,
         Feature::JetStream(sync) => {
             let (name, store) = (node_name(index), directory.join(node_name(index)));
             let sync = match sync {
@@ -233,6 +235,7 @@ fn urls(feature: Feature, port: u16, extra_port: u16) -> [String; 2] {
 fn dialer(feature: Feature, directory: &Path) -> Dialer {
     let ca_file = (feature == Feature::Tls).then(|| directory.join("cert.pem"));
     Dialer::new(ConnectOptions {
+        credentials: (feature == Feature::Operator).then(|| operator::user_of(operator::MEASURED)),
         tls: TlsOptions { ca_file, ..TlsOptions::default() },
         timeout: Duration::from_secs(60),
         ..ConnectOptions::default()

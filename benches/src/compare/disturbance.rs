@@ -16,6 +16,7 @@ use tokio::sync::oneshot;
 
 use super::deployment::{Deployment, fetch};
 use super::load::Disturbance;
+use super::operator;
 use super::shapes::{SUBJECT, numbered_subscriptions};
 use crate::cores::lower_thread_priority;
 use crate::names::subscription;
@@ -76,6 +77,10 @@ async fn disturb(
         _ => Vec::new(),
     };
     let client = subscriber(endpoint, &subscriptions).await?;
+    let _tenants = match disturbance {
+        Disturbance::Pushes => operator::occupy_accounts(endpoint).await?,
+        _ => Vec::new(),
+    };
     // If nobody waits any more, the stop signal follows.
     let _ = ready.send(());
 
@@ -99,6 +104,7 @@ async fn disturb(
             storm(&Endpoint { url, ..endpoint.clone() }).await?;
         }
         Disturbance::TlsStorm => storm(endpoint).await?,
+        Disturbance::Pushes => return operator::push_for_ever(endpoint).await,
     }
     pending().await
 }

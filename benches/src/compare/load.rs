@@ -136,6 +136,8 @@ pub(super) enum Disturbance {
     BcryptStorm,
     /// Full handshakes, with no session to resume.
     TlsStorm,
+    /// Every other account has a client, and one changed account JWT is pushed after another.
+    Pushes,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -165,6 +167,8 @@ pub(super) enum Feature {
     WebSocket,
     Permissions,
     Bcrypt,
+    /// Operator mode, with 10,000 accounts in a `full` resolver.
+    Operator,
     /// Senders and receivers are in different accounts. `bench.>` is imported under `from`.
     Import,
     /// `bench.X.Y.Z` becomes `mapped.Y.X.Z`.

@@ -12,6 +12,7 @@ mod leaf_links;
 mod libraries;
 mod load;
 mod meter;
+mod operator;
 mod relay;
 mod results;
 mod settings;

@@ -10,6 +10,7 @@ mod peering;
 mod startup;
 #[doc(hidden)]
 pub mod testing;
+mod testing_tokens;
 #[cfg(test)]
 mod tests;
 

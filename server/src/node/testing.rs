@@ -15,6 +15,7 @@ use tokio::io::AsyncWrite;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::io::StreamReader;
 
+pub use super::testing_tokens::{fault_of_token, read_claims, sign_token};
 use super::{Addresses, startup};
 use crate::broker::{Broker, ServerIdentity};
 use crate::client::{self, Settings};
