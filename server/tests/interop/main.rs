@@ -17,5 +17,9 @@ mod harness;
 mod jetstream;
 mod leafnodes;
 mod migration;
+#[expect(dead_code, reason = "shared with the tests of embedded nodes")]
+#[path = "../it/operator/mint.rs"]
+mod mint;
 mod mixed_cluster;
 mod monitoring;
+mod operator;

@@ -8,33 +8,33 @@ use proptest::test_runner::RngSeed;
 use crate::auth::login;
 use crate::fixture::{Wire, node};
 
-const ACCOUNTS: usize = 3;
+pub const ACCOUNTS: usize = 3;
 /// Few and short, so that rules, imports and subscriptions overlap.
 const FILTERS: &[&str] =
     &[">", ">", "*", "a", "b", "a.*", "a.>", "*.b", "a.b", "b.a", "*.*", "b.>"];
-const SUBJECTS: &[&str] = &["a", "b", "a.a", "a.b", "b.a", "b.b", "a.b.a", "b.a.b"];
+pub const SUBJECTS: &[&str] = &["a", "b", "a.a", "a.b", "b.a", "b.b", "a.b.a", "b.a.b"];
 
 #[derive(Debug, Clone)]
-struct Rules {
-    allow: Vec<&'static str>,
-    deny: Vec<&'static str>,
+pub struct Rules {
+    pub allow: Vec<&'static str>,
+    pub deny: Vec<&'static str>,
 }
 
 #[derive(Debug, Clone)]
-struct User {
-    account: usize,
-    publish: Rules,
-    subscribe: Rules,
+pub struct User {
+    pub account: usize,
+    pub publish: Rules,
+    pub subscribe: Rules,
     subscriptions: Vec<&'static str>,
 }
 
 /// Messages that are published in `from` and match `filter` also appear in `to`: because `to`
 /// imports a stream, or because `from` imports a service.
 #[derive(Debug, Clone)]
-struct Flow {
+pub struct Flow {
     from: usize,
     to: usize,
-    filter: &'static str,
+    pub filter: &'static str,
     is_service: bool,
     /// A stream arrives under `b.`, and a service is called under `b.`.
     is_renamed: bool,
@@ -56,7 +56,7 @@ impl Rules {
         self.allow.is_empty() || self.allow.iter().any(|filter| matches(filter, subject))
     }
 
-    fn permits(&self, subject: &str) -> bool {
+    pub fn permits(&self, subject: &str) -> bool {
         self.allows(subject) && !self.deny.iter().any(|filter| matches(filter, subject))
     }
 
@@ -80,19 +80,26 @@ impl Flow {
         matches(self.filter, given).then(|| format!("{prefix}{given}"))
     }
 
+    /// The importer and the exporter.
+    pub fn ends(&self) -> (usize, usize) {
+        if self.is_service { (self.from, self.to) } else { (self.to, self.from) }
+    }
+
+    pub fn kind(&self) -> &'static str {
+        if self.is_service { "service" } else { "stream" }
+    }
+
+    pub fn local_subject(&self) -> String {
+        format!("{}{}", if self.is_renamed { "b." } else { "" }, self.filter)
+    }
+
     /// The importer, and its entry.
     fn import(&self) -> (usize, String) {
-        let (kind, importer, exporter) = if self.is_service {
-            ("service", self.from, self.to)
-        } else {
-            ("stream", self.to, self.from)
-        };
-        let (filter, prefix) = (self.filter, if self.is_renamed { "b." } else { "" });
+        let ((importer, exporter), kind) = (self.ends(), self.kind());
+        let (filter, local) = (self.filter, self.local_subject());
         (
             importer,
-            format!(
-                "{{ {kind}: {{account: A{exporter}, subject: {filter:?}}}, to: \"{prefix}{filter}\" }}\n"
-            ),
+            format!("{{ {kind}: {{account: A{exporter}, subject: {filter:?}}}, to: {local:?} }}\n"),
         )
     }
 }
@@ -119,7 +126,7 @@ fn config(users: &[User], flows: &[Flow]) -> String {
 ///
 /// A request may travel on from the service's account to further services, but through no stream.
 /// An imported stream goes no further.
-fn appearances(account: usize, subject: &str, flows: &[Flow]) -> Vec<(usize, String)> {
+pub fn appearances(account: usize, subject: &str, flows: &[Flow]) -> Vec<(usize, String)> {
     let mut found = vec![(account, subject.to_owned())];
     for flow in flows.iter().filter(|flow| flow.from == account) {
         match flow.carry(subject) {
@@ -134,7 +141,7 @@ fn appearances(account: usize, subject: &str, flows: &[Flow]) -> Vec<(usize, Str
     found
 }
 
-fn any_user() -> impl Strategy<Value = User> {
+pub fn any_user() -> impl Strategy<Value = User> {
     let rules = || {
         (vec(select(FILTERS), 0..3), vec(select(&FILTERS[2..]), 0..2))
             .prop_map(|(allow, deny)| Rules { allow, deny })
@@ -150,7 +157,7 @@ fn any_user() -> impl Strategy<Value = User> {
 }
 
 /// At most one flow for each pair of accounts, and only upwards, so that none forms a cycle.
-fn any_flows() -> impl Strategy<Value = Vec<Flow>> {
+pub fn any_flows() -> impl Strategy<Value = Vec<Flow>> {
     let between = |(from, to)| {
         let flow = (select(FILTERS), any::<bool>(), any::<bool>()).prop_map(
             move |(filter, is_service, is_renamed)| Flow {
@@ -178,44 +185,73 @@ proptest! {
     fn a_message_reaches_exactly_the_users_that_the_config_allows(users in vec(any_user(), 3..7), flows in any_flows()) {
         let node = node(&config(&users, &flows));
         let mut wires: Vec<_> = (0..users.len()).map(|n| Wire::connect_with(&node, &login(&format!("u{n}")))).collect();
-        for (user, wire) in users.iter().zip(&mut wires) {
-            let lines = user.subscriptions.iter().enumerate().map(|(sid, filter)| format!("SUB {filter} {sid}\r\n"));
-            wire.exchange(lines.collect::<String>());
-        }
-
-        let mut received = vec![Vec::new(); users.len()];
-        let mut sent = Vec::new();
-        for (n, (user, wire)) in users.iter().zip(&mut wires).enumerate() {
-            for subject in SUBJECTS {
-                let payload = format!("u{n}:{subject}");
-                wire.publish(subject, &payload);
-                if user.publish.permits(subject) {
-                    sent.extend(appearances(user.account, subject, &flows).into_iter().map(|place| (place, payload.clone())));
-                }
-            }
-            received[n].extend(wire.flush());
-        }
-
-        for ((user, wire), mut frames) in users.iter().zip(&mut wires).zip(received) {
-            frames.extend(wire.flush());
-            let mut actual: Vec<_> = frames.iter().filter_map(|frame| delivery(frame)).collect();
-            let mut expected = Vec::new();
-            for (sid, filter) in user.subscriptions.iter().enumerate().filter(|(_, filter)| user.subscribe.allows(filter)) {
-                for ((account, subject), payload) in &sent {
-                    if *account == user.account && matches(filter, subject) && user.subscribe.permits(subject) {
-                        expected.push(format!("{subject} {sid} {payload}"));
-                    }
-                }
-            }
-            actual.sort();
-            expected.sort();
-            prop_assert_eq!(actual, expected, "{:?}", user);
-        }
+        subscribe(&users, &mut wires);
+        check_deliveries(&users, &mut wires, &flows)?;
     }
 }
 
+pub fn subscribe(users: &[User], wires: &mut [Wire]) {
+    for (user, wire) in users.iter().zip(wires) {
+        let lines = user
+            .subscriptions
+            .iter()
+            .enumerate()
+            .map(|(sid, filter)| format!("SUB {filter} {sid}\r\n"));
+        wire.exchange(lines.collect::<String>());
+    }
+}
+
+/// Has every user publish on every subject, and compares what arrives with the model.
+pub fn check_deliveries(
+    users: &[User],
+    wires: &mut [Wire],
+    flows: &[Flow],
+) -> Result<(), TestCaseError> {
+    let mut received = vec![Vec::new(); users.len()];
+    let mut sent = Vec::new();
+    for (n, (user, wire)) in users.iter().zip(&mut *wires).enumerate() {
+        for subject in SUBJECTS {
+            let payload = format!("u{n}:{subject}");
+            wire.publish(subject, &payload);
+            if user.publish.permits(subject) {
+                sent.extend(
+                    appearances(user.account, subject, flows)
+                        .into_iter()
+                        .map(|place| (place, payload.clone())),
+                );
+            }
+        }
+        received[n].extend(wire.flush());
+    }
+
+    for ((user, wire), mut frames) in users.iter().zip(&mut *wires).zip(received) {
+        frames.extend(wire.flush());
+        let mut actual: Vec<_> = frames.iter().filter_map(|frame| delivery(frame)).collect();
+        let mut expected = Vec::new();
+        for (sid, filter) in user
+            .subscriptions
+            .iter()
+            .enumerate()
+            .filter(|(_, filter)| user.subscribe.allows(filter))
+        {
+            for ((account, subject), payload) in &sent {
+                if *account == user.account
+                    && matches(filter, subject)
+                    && user.subscribe.permits(subject)
+                {
+                    expected.push(format!("{subject} {sid} {payload}"));
+                }
+            }
+        }
+        actual.sort();
+        expected.sort();
+        prop_assert_eq!(actual, expected, "{:?}", user);
+    }
+    Ok(())
+}
+
 /// The subject, sid and payload of a `MSG` or `HMSG`.
-fn delivery(frame: &str) -> Option<String> {
+pub fn delivery(frame: &str) -> Option<String> {
     let mut words = frame.trim_start_matches('H').strip_prefix("MSG ")?.split(' ');
     Some(format!("{} {} {}", words.next()?, words.next()?, frame.rsplit('|').next()?))
 }

@@ -15,6 +15,7 @@ mod isolation;
 mod leaf;
 mod loopback;
 mod monitor;
+mod operator;
 mod overload;
 mod permissions;
 #[cfg(target_os = "linux")]

@@ -5,10 +5,12 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 
 use midge_server::Node;
+use serde_json::json;
 
 use crate::auth::{self, NOTHING, REFUSED, login, token};
 use crate::certificates::{Authority, dial};
 use crate::fixture::{Wire, connect_line, eventually, is_cut, node};
+use crate::operator::mint::Operator;
 
 const FINAL: u8 = 0x80;
 const CONTINUATION: u8 = 0;
@@ -307,6 +309,18 @@ fn cookies_stand_in_for_what_connect_leaves_out() {
 
     let node = web("token_cookie: t", "authorization { token: right }");
     assert!(admits(&node, &cookies("t=right"), "") && !admits(&node, REQUEST, ""));
+}
+
+#[test]
+fn a_cookie_may_bring_a_bearer_jwt_that_is_for_websocket_only() {
+    let operator = Operator::new();
+    let node = web("jwt_cookie: j", &operator.config("MEMORY", &[]));
+    let cookie = |claims| request_with(&format!("Cookie: j={}", operator.system.user(claims).jwt));
+    let only = |kind| json!({"bearer_token": true, "allowed_connection_types": [kind]});
+    assert!(admits(&node, &cookie(only("WEBSOCKET")), ""));
+    assert!(
+        !admits(&node, &cookie(only("STANDARD")), "") && !admits(&node, &cookie(json!({})), "")
+    );
 }
 
 #[test]

@@ -1,0 +1,11 @@
+//! Operator mode and auth callout.
+
+mod callout;
+mod config;
+mod isolation;
+mod logins;
+pub mod mint;
+mod resolvers;
+mod sharing;
+mod site;
+mod streams;
