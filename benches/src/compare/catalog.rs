@@ -8,8 +8,8 @@ use super::figure::Figure::{Bandwidth, CpuEach, MemoryEach, PeakMemory, TimeEach
 use super::load::Disturbance::{BcryptStorm, Departure, Polling, Pushes, StuckReader, TlsStorm};
 use super::load::Exchange::{Requests, Stream};
 use super::load::Feature::{
-    Bcrypt, Import, JetStream, LargePayloads, Leaf, Mapping, Monitoring, Operator, Permissions, Tls,
-    WebSocket,
+    Bcrypt, Import, JetStream, LargePayloads, Leaf, Mapping, Monitoring, Operator, Permissions,
+    Tls, WebSocket,
 };
 use super::load::Layout::{Across, Everywhere};
 use super::load::SyncInterval::{Always, TwoMinutes};

@@ -94,7 +94,10 @@ impl Authenticator {
             leaf.map(|leaf| &leaf.tls).or(websocket.map(|it| &it.tls)).unwrap_or(&options.tls);
         let maps_certificates = tls.as_ref().is_some_and(|tls| tls.verify_and_map);
         if let Some(leaf) = leaf.filter(|leaf| !leaf.users.is_empty()) {
-            let method = Method::Users(Users::new(&leaf.users, listener, maps_certificates, None));
+            // No service is asked about these users, but they must not see its requests.
+            let callout = node.callout.as_ref();
+            let method =
+                Method::Users(Users::new(&leaf.users, listener, maps_certificates, callout));
             return Self {
                 method,
                 anonymous: None,

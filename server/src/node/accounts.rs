@@ -105,8 +105,9 @@ impl AccountHost for Host {
     }
 
     fn is_in_use(&self, name: &str) -> bool {
+        let is_linked = self.options.borrow().leafnodes.remotes.iter().any(|it| it.account == name);
         let is_needed = |it: Arc<JetStream>| self.peers.is_some() || it.has_streams(name);
-        self.is_system(name) || self.jetstream.upgrade().is_some_and(is_needed)
+        is_linked || self.is_system(name) || self.jetstream.upgrade().is_some_and(is_needed)
     }
 
     fn peer_count(&self) -> usize {

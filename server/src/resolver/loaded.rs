@@ -22,7 +22,7 @@ use crate::jwt::{self, AccountKey, Invalid};
 pub(crate) trait AccountHost: Send + Sync {
     fn upsert(&self, account: &config::Account);
     fn remove(&self, name: &str);
-    /// Whether the account has work here without any connection, as one with streams has.
+    /// Whether the account has work here without any login, such as streams or a dialled link.
     fn is_in_use(&self, name: &str) -> bool;
     /// The other nodes of the cluster.
     fn peer_count(&self) -> usize;
@@ -193,5 +193,62 @@ impl Loaded {
         if let Some(Err(error)) = self.store.folder().map(|folder| folder.evict(is_in_use)) {
             warn!("Cannot trim the resolver's folder: {error}");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use nkeys::KeyPair;
+    use serde_json::json;
+
+    use super::*;
+    use crate::jwt::Trust;
+
+    type Served = Arc<Mutex<BTreeSet<String>>>;
+
+    impl AccountHost for Served {
+        fn upsert(&self, account: &config::Account) {
+            self.lock().insert(account.name.clone());
+        }
+
+        fn remove(&self, name: &str) {
+            self.lock().remove(name);
+        }
+
+        fn is_in_use(&self, _: &str) -> bool {
+            false
+        }
+
+        fn peer_count(&self) -> usize {
+            0
+        }
+    }
+
+    #[test]
+    fn accounts_that_import_from_each_other_stay_while_one_is_used_and_then_both_go() {
+        let (operator, served) = (KeyPair::new_operator(), Served::default());
+        let [one, other, idle] = [(); 3].map(|()| KeyPair::new_account().public_key());
+        let preload = [(&one, &other), (&other, &one), (&idle, &one)].map(|(name, exporter)| {
+            let imports = json!([{"account": exporter, "subject": "a", "type": "stream"}]);
+            let nats = json!({"type": "account", "limits": {"imports": -1}, "imports": imports});
+            (name.clone(), jwt::encode(json!({"sub": name, "nats": nats}), &operator).into())
+        });
+        let trust = Trust::new(&[], &[operator.public_key()]).unwrap();
+        let store = Store::open(&config::Resolver::Memory, trust).unwrap();
+        store.preload(&Default::default(), &preload.into()).unwrap();
+        let loaded = Loaded::new(store, Box::new(served.clone()));
+        let after_sweeps = |count| {
+            (0..count).for_each(|_| loaded.sweep());
+            served.lock().clone()
+        };
+
+        loaded.refresh(idle.parse().unwrap());
+        let held = loaded.slot(one.parse().unwrap());
+        assert_eq!(after_sweeps(1).len(), 3);
+        assert_eq!(after_sweeps(1), BTreeSet::from([one, other]));
+        drop(held);
+        assert_eq!((after_sweeps(2).len(), loaded.slots().len()), (0, 0));
     }
 }

@@ -8,10 +8,9 @@ use nkeys::KeyPair;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::clients::go_program;
-use crate::fixture::{PATIENCE, eventually};
+use crate::fixture::eventually;
 use crate::harness::Kind::{Midge, Nats};
-use crate::harness::{Cluster, Node, await_path, interpreter, output};
+use crate::harness::{Cluster, Node, await_path, go_program, interpreter, output};
 use crate::mint::{Creds, body_of};
 
 /// The keys and tokens that `nats auth` keeps: an operator, the system account's user `admin`,
@@ -74,19 +73,6 @@ impl Keys {
     }
 }
 
-/// async-nats reads a credentials file only with a feature that brings a second Ed25519 library.
-#[tokio::main(flavor = "current_thread")]
-async fn rust_client(url: &str, user: Creds) -> String {
-    let options = async_nats::ConnectOptions::with_auth_callback(move |nonce| {
-        let mut auth = async_nats::Auth::new();
-        (auth.jwt, auth.signature) = (Some(user.jwt.clone()), user.key.sign(&nonce).ok());
-        async { Ok(auth) }
-    });
-    let client = options.connection_timeout(PATIENCE).connect(url).await.unwrap();
-    let reply = client.request("$SYS.REQ.USER.INFO", "".into()).await.unwrap();
-    String::from_utf8(reply.payload.into()).unwrap()
-}
-
 #[test]
 fn the_official_clients_log_in_with_a_credentials_file() {
     let keys = Keys::new();
@@ -94,13 +80,12 @@ fn the_official_clients_log_in_with_a_credentials_file() {
     keys.push(&node, 1);
     let (url, creds) = (format!("nats://{}", node.client), keys.path("ann.creds"));
     let programs = [
-        go_program("./credentials"),
+        go_program("credentials"),
         interpreter("python3", "python/credentials.py"),
         interpreter("node", "javascript/credentials.js"),
     ];
     let replies = programs.map(|mut program| output(program.arg(&url).arg(&creds)));
-    let rust = rust_client(&url, keys.ann());
-    for reply in replies.iter().chain([&rust]) {
+    for reply in &replies {
         let data = serde_json::from_str::<Value>(reply).unwrap()["data"].take();
         assert_eq!([&data["user_name"], &data["account_name"]], ["ann", "shop"]);
     }

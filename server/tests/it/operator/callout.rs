@@ -147,6 +147,26 @@ fn an_answer_that_does_not_fit_is_a_refusal_with_its_reason_in_the_event() {
 }
 
 #[test]
+fn a_leaf_that_its_listener_lists_skips_the_service_and_sees_no_request() {
+    let issuer = KeyPair::new_account();
+    let listed = "authorization { user: edge, password: pw, account: AUTH }";
+    let hub =
+        node(&format!("{}leafnodes {{ listen: '127.0.0.1:-1', {listed} }}", config(&issuer, "")));
+    let (mut service, address) = (Service::of(&hub, &issuer), hub.addresses().leafnodes.unwrap());
+    let leaf = node(&format!("leafnodes {{ remotes: [{{ url: 'nats://edge:pw@{address}' }}] }}"));
+    let mut spy = listening(Wire::connect(&leaf), ">");
+    eventually("the link", || {
+        service.wire.publish("probe", "");
+        spy.flush().pop()
+    });
+    service.admit(knock(&hub, &token("secret")), json!({}));
+    service.wire.publish("last", "");
+    let mut frames =
+        std::iter::from_fn(|| spy.receive()).take_while(|it| !it.starts_with("MSG last"));
+    assert_eq!(frames.find(|frame| frame.contains(SUBJECT)), None);
+}
+
+#[test]
 fn a_silent_or_absent_service_refuses_logins() {
     let issuer = KeyPair::new_account();
     let node = node(&config(&issuer, "").replace("authorization {", "authorization { timeout: 1,"));

@@ -3,6 +3,7 @@
 mod callout;
 mod config;
 mod isolation;
+mod leaves;
 mod logins;
 pub mod mint;
 mod resolvers;
