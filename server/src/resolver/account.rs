@@ -89,7 +89,7 @@ fn limits(claimed: &jwt::Limits) -> AccountLimits {
     }
 }
 
-/// Every stream has one replica, so of the tiers only `R1` can apply.
+/// Of the tiers only `R1` applies: JetStream refuses replicated streams in an account with tiers.
 fn jetstream(claimed: &jwt::Limits) -> Option<AccountJetStream> {
     let has_storage = |limits: &StorageLimits| limits.mem_storage != 0 || limits.disk_storage != 0;
     let (tiers, no_storage) = (&claimed.tiered_limits, StorageLimits::default());

@@ -8,7 +8,7 @@ use nkeys::KeyPair;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::fixture::eventually;
+use crate::fixture::{PATIENCE, eventually};
 use crate::harness::Kind::{Midge, Nats};
 use crate::harness::{Cluster, Node, await_path, go_program, interpreter, output};
 use crate::mint::{Creds, body_of};
@@ -73,6 +73,14 @@ impl Keys {
     }
 }
 
+#[tokio::main(flavor = "current_thread")]
+async fn rust_client(url: &str, creds: PathBuf) -> String {
+    let options = async_nats::ConnectOptions::with_credentials_file(creds).await.unwrap();
+    let client = options.connection_timeout(PATIENCE).connect(url).await.unwrap();
+    let reply = client.request("$SYS.REQ.USER.INFO", "".into()).await.unwrap();
+    String::from_utf8(reply.payload.into()).unwrap()
+}
+
 #[test]
 fn the_official_clients_log_in_with_a_credentials_file() {
     let keys = Keys::new();
@@ -85,7 +93,7 @@ fn the_official_clients_log_in_with_a_credentials_file() {
         interpreter("node", "javascript/credentials.js"),
     ];
     let replies = programs.map(|mut program| output(program.arg(&url).arg(&creds)));
-    for reply in &replies {
+    for reply in replies.iter().chain([&rust_client(&url, creds)]) {
         let data = serde_json::from_str::<Value>(reply).unwrap()["data"].take();
         assert_eq!([&data["user_name"], &data["account_name"]], ["ann", "shop"]);
     }
