@@ -19,9 +19,6 @@
 //! | `shared`, `account` | What all batches share; an account's tables |
 //! | `endpoint` | The receivers: clients, links and mailboxes |
 
-// Streams are the only user of some of this.
-#![allow(dead_code, unused_imports)]
-
 mod account;
 mod batch;
 mod context;

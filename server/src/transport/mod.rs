@@ -40,7 +40,6 @@ pub(crate) use output::outbox::Outbox;
 pub(crate) use output::pacing::{Condition, OutputLimits, Pace};
 pub(crate) use output::staging::{Output, Staging, first_line};
 pub(crate) use output::traffic::{GroupMeter, Meter, Traffic};
-#[allow(unused_imports, reason = "for streams and mailboxes")]
 pub(crate) use output::{flush::Congestion, outbox::Taken};
 pub(crate) use s2::{S2Control, compress};
 pub(crate) use stream::{Reader, Stream, Writer, read_line};
