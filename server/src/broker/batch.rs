@@ -110,11 +110,6 @@ impl Batch<'_> {
         interest::has_exact_interest(&mut self.0, &by.account, subject, queue)
     }
 
-    /// Whether a message on `subject` would have to go to a receiver that reads, but has fallen behind.
-    pub(crate) fn is_behind(&mut self, by: &Attachment, subject: Subject<&[u8]>) -> bool {
-        interest::is_behind(&mut self.0, &by.account, subject)
-    }
-
     /// Whether anybody but the node itself listens to `subject`.
     pub(crate) fn has_outside_interest(
         &mut self,

@@ -43,12 +43,12 @@ pub(crate) use context::seed_queue_choice;
 pub(crate) use endpoint::{
     Client, Closed, CongestedReaders, Dialect, Direction, Endpoint, FIRST_LEAF_ID, Inbound,
     Interest, InterestChange, InterestEvent, LeafTerms, Link, LinkIn, LinkKind, LinkOut, Mail,
-    Mailbox, MailboxOwner, NamedOrigins, Pick, Principal, Profile, Relay, Retry, RetryKind, Rights,
+    Mailbox, MailboxOwner, NamedOrigins, Principal, Profile, Relay, Retry, RetryKind, Rights,
     queue_name,
 };
 pub(crate) use handle::Broker;
-pub(crate) use inspect::{Inspector, SubscriptionView};
+pub(crate) use inspect::SubscriptionView;
 pub(crate) use interest::{LeafAttachment, RemoteSpec, SnapshotCursor, SubSpec};
 pub(crate) use local_client::{Delivery, LocalClient};
-pub(crate) use pipeline::{Denied, Outcome, REQUEST_INFO};
-pub(crate) use shared::{IMPORTED_REPLY, ServerIdentity};
+pub(crate) use pipeline::REQUEST_INFO;
+pub(crate) use shared::ServerIdentity;

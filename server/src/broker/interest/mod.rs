@@ -17,7 +17,7 @@ pub(super) use leaves::ImportsUpdate;
 pub(crate) use leaves::LeafAttachment;
 pub(crate) use local::SubSpec;
 pub(super) use local::{Departure, RightsUpdate, remove_spent, subscribe, unsubscribe};
-pub(super) use query::{has_exact_interest, has_interest, has_outside_interest, is_behind};
+pub(super) use query::{has_exact_interest, has_interest, has_outside_interest};
 pub(crate) use remote::RemoteSpec;
 pub(super) use remote::{
     LinkRemoval, add_remote_subscription, remove_remote_subscription, set_remote_interest,

@@ -9,7 +9,6 @@ use crate::broker::account::{Account, PathId, Sink};
 use crate::broker::context::Context;
 use crate::broker::dispatch::{DispatchState, Dispatcher};
 use crate::broker::endpoint::queue_name;
-use crate::transport::Condition;
 
 /// Whether any subscriber matches `subject`.
 pub(crate) fn has_interest(
@@ -22,43 +21,6 @@ pub(crate) fn has_interest(
             || to.tables.remote.has_interest(subject)
             || to.tables.leaves.interest.has_interest(subject)
     })
-}
-
-/// Whether a message on `subject` would have to go to a receiver that reads, but has fallen behind.
-pub(crate) fn is_behind(
-    cx: &mut Context<'_>,
-    account: &Arc<Account>,
-    subject: Subject<&[u8]>,
-) -> bool {
-    ask(cx, account, subject, |to, subject| {
-        let local = |sink: &Sink| match sink {
-            Sink::Shadow(shadow) => Some(shadow.subscription.subscriber.outbox.condition()),
-            own => own.subscription().map(|it| it.subscriber.outbox.condition()),
-        };
-        any_is_behind(&to.tables.local, to.state, subject, local)
-            || any_is_behind(&to.tables.remote, to.state, subject, |it| {
-                Some(it.link.outbox.condition())
-            })
-            || any_is_behind(&to.tables.leaves.interest, to.state, subject, |it| {
-                Some(it.link.outbox.condition())
-            })
-    })
-}
-
-/// A queue group is as far behind as its best member.
-fn any_is_behind<T>(
-    table: &Sublist<T>,
-    state: &mut DispatchState,
-    subject: Subject<&[u8]>,
-    condition: impl Fn(&T) -> Option<Condition>,
-) -> bool {
-    let matches = state.match_in(table, subject);
-    let groups = matches.groups().map(|sets| table.members_of(sets).filter_map(&condition).min());
-    table
-        .members_of(matches.plain())
-        .map(&condition)
-        .chain(groups)
-        .any(|it| it == Some(Condition::Behind))
 }
 
 /// Puts a question about `subject` to its account. The reply subject of a request that this node

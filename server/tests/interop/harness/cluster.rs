@@ -202,6 +202,8 @@ impl Cluster {
         let mut cluster = Self { nodes: Vec::new() };
         for (index, &(kind, ref config)) in nodes.iter().enumerate() {
             let (listen, routes) = match index {
+                // Clustered JetStream insists on a route, and a node's own address will do.
+                0 if config.contains("jetstream") => (seed, format!("nats://{seed}")),
                 0 => (seed, String::new()),
                 _ => (free_address(), format!("nats://{seed}")),
             };

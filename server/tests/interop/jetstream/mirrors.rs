@@ -1,10 +1,12 @@
 //! Copying between midge and nats-server, in two domains that a leaf link joins.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use crate::fixture::{Wire, eventually};
 use crate::harness::Kind::{self, Midge, Nats, OldNats};
-use crate::harness::Node;
+use crate::harness::{Cluster, Node};
 
 /// With [`PAYLOAD`], more than an origin sends before it needs an answer to flow control.
 const MESSAGES: u64 = 30;
@@ -85,4 +87,62 @@ fn a_stream_moves_to_nats_server() {
 #[test]
 fn a_stream_moves_between_midge_domains() {
     move_a_stream(Midge, Midge);
+}
+
+/// Repeats a call until it succeeds, since a cluster without a leader refuses it or stays silent.
+fn call_when_ready(node: &Node, call: &str, body: &Value) {
+    let (mut wire, body) = (node.connect(""), body.to_string());
+    wire.send(format!("SUB ready.{} 1\r\n", node.name));
+    let request =
+        format!("PUB $JS.API.STREAM.{call} ready.{} {}\r\n{body}\r\n", node.name, body.len());
+    let mut asked_at = None::<Instant>;
+    eventually(call, || {
+        if asked_at.is_none_or(|at| at.elapsed() > Duration::from_secs(1)) {
+            wire.send(&request);
+            asked_at = Some(Instant::now());
+        }
+        wire.flush().into_iter().find(|reply| reply.contains(r#""created""#))
+    });
+}
+
+/// Three nodes of one kind, whose cluster and domain have this name.
+fn domain(kind: Kind, name: &str, leafnodes: &str) -> Cluster {
+    let config = |index| {
+        let jetstream = format!("jetstream {{ store_dir: store, domain: {name} }}");
+        (kind, format!("server_name: {name}{index}\n{jetstream}\nleafnodes {{ {leafnodes} }}"))
+    };
+    Cluster::of_differing_nodes(&[0, 1, 2].map(config), &format!("name: {name}"))
+}
+
+#[test]
+fn a_replicated_stream_moves_from_a_nats_server_cluster_under_traffic() {
+    const BEFORE: u64 = 100;
+    const TOTAL: u64 = 400;
+    let hub = domain(Nats, "old", r#"listen: "127.0.0.1:-1""#);
+    let address = hub.nodes[0].logged_address("Listening for leafnode connections on ");
+    let edge = domain(Midge, "new", &format!(r#"remotes: [{{ url: "nats-leaf://{address}" }}]"#));
+    let stream = json!({"name": "S", "subjects": ["s.>"], "num_replicas": 3});
+    call_when_ready(&hub.nodes[0], "CREATE.S", &stream);
+
+    let (old, new) = (&mut hub.nodes[1].connect(""), &mut edge.nodes[1].connect(""));
+    let mut write = |numbers: std::ops::RangeInclusive<u64>| {
+        numbers.for_each(|seq| assert_eq!(request(old, "s.x", &seq.to_string())["seq"], seq));
+    };
+    write(1..=BEFORE);
+    let origin = json!({"name": "S", "external": {"api": "$JS.old.API"}});
+    std::thread::scope(|scope| {
+        scope.spawn(|| write(BEFORE + 1..=TOTAL / 2));
+        let mirror = json!({"name": "S", "mirror": origin, "num_replicas": 3});
+        call_when_ready(&edge.nodes[0], "CREATE.S", &mirror);
+    });
+    write(TOTAL / 2 + 1..=TOTAL);
+    await_messages(new, "S", TOTAL);
+    for seq in 1..=TOTAL {
+        let get = |wire: &mut Wire| call(wire, "MSG.GET.S", json!({"seq": seq}))["message"].take();
+        assert_eq!(get(old), get(new));
+    }
+
+    call(old, "DELETE.S", json!({}));
+    call(new, "UPDATE.S", stream);
+    assert_eq!(request(new, "s.x", "own")["seq"], TOTAL + 1);
 }
