@@ -13,6 +13,7 @@ mod config;
 mod connection;
 mod links;
 mod protocol;
+mod raft;
 mod store;
 mod table;
 mod tokens;
@@ -22,6 +23,7 @@ pub use config::config;
 pub use connection::connection;
 pub use links::links;
 pub use protocol::{client, headers, route, server};
+pub use raft::raft;
 pub use store::store;
 pub use table::sublist;
 pub use tokens::tokens;
@@ -37,6 +39,7 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("connection", connection),
     ("headers", headers),
     ("links", links),
+    ("raft", raft),
     ("route", route),
     ("server", server),
     ("store", store),

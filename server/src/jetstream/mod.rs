@@ -65,5 +65,6 @@ mod time;
 pub(crate) use cluster::RaftzOptions;
 pub use folder::StoreError;
 pub(crate) use health::{HealthOptions, Unhealthy, find_problems};
+pub(crate) use raft::check_frames as check_raft_frames;
 pub(crate) use report::{JszOptions, Overview, Reporter};
 pub(crate) use service::{JetStream, Recovery};

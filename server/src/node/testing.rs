@@ -1,4 +1,5 @@
-//! Whole client connections, routes and leaf links on the real broker, with no socket, for fuzzing.
+//! For fuzzing: whole client connections, routes and leaf links on the real broker, with no socket,
+//! and the decoder of Raft connections.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -147,4 +148,10 @@ impl AsyncWrite for Recorder {
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
+}
+
+/// Decodes `input` as a Raft connection's, and returns how many frames it held. Panics if the
+/// decoder contradicts itself.
+pub fn raft_frames(input: &[u8]) -> usize {
+    crate::jetstream::check_raft_frames(input)
 }

@@ -7,7 +7,7 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{LogIdOptionExt, ServerState};
 use tokio::time::Instant;
 
-use super::ids::{GroupId, NodeId};
+use super::ids::NodeId;
 use super::replica::Replica;
 use super::types::{is_voter, majority, term_of};
 
@@ -23,7 +23,6 @@ pub(crate) enum Role {
 /// A group as one of its replicas sees it.
 #[derive(Debug, Clone)]
 pub(crate) struct Status {
-    pub id: GroupId,
     /// Random for each founding. That of the meta group is the cluster's id.
     pub lineage: Option<u64>,
     pub role: Role,
@@ -123,7 +122,6 @@ impl GroupHandle {
         };
         let voter_sets = membership.map_or(&[][..], |membership| membership.get_joint_config());
         Status {
-            id: replica.id,
             lineage: header.lineage,
             role,
             leader,

@@ -16,9 +16,6 @@
 //! | `net` | Frames, connections, and which peers are live |
 //! | `types`, `encoding`, `ids` | openraft's types, as midge chooses and writes them |
 
-// Until streams are placed on groups.
-#![allow(dead_code, unused_imports)]
-
 mod consensus;
 mod copy;
 mod encoding;
@@ -27,13 +24,15 @@ mod handle;
 mod ids;
 mod net;
 mod replica;
+#[cfg(test)]
+mod simulation;
 mod storage;
 mod types;
 
 pub(crate) use consensus::{Consensus, Spec};
 pub(crate) use group::{Event, Group, ReadTicket, Replicated};
-pub(crate) use handle::{GroupHandle, Member, Role, Status};
+pub(crate) use handle::{GroupHandle, Role, Status};
 pub(crate) use ids::{GroupId, NodeId, RunId};
-pub(crate) use net::Peer;
+pub(crate) use net::check_frames;
 pub(crate) use replica::Founding;
 pub(crate) use storage::StoredGroup;

@@ -30,8 +30,6 @@ pub(crate) struct Peer {
     pub greeting: Bytes,
     /// Whether its disk is full or has failed.
     pub is_full: bool,
-    /// Whether it is stopping or in lame duck mode.
-    pub is_leaving: bool,
 }
 
 pub(in crate::jetstream::raft) struct Network {
@@ -186,7 +184,6 @@ impl Network {
             silence: link.last_heard().elapsed(),
             greeting: hello.greeting.clone(),
             is_full: hello.availability.is_full,
-            is_leaving: hello.availability.is_leaving,
         };
         self.state.lock().peers.iter().map(describe).collect()
     }

@@ -10,8 +10,8 @@ mod record;
 mod shared;
 
 pub(super) use adapter::Adapter;
-pub(super) use events::{Events, Item, Job};
+pub(super) use events::{Item, Job};
 pub(super) use log::RaftLog;
+pub(super) use record::Header;
 pub(crate) use record::StoredGroup;
-pub(super) use record::{Checkpoint, Header};
 pub(super) use shared::{Flush, Storage};

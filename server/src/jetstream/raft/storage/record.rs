@@ -85,11 +85,6 @@ impl StoredGroup {
         self.header.id
     }
 
-    /// The owner's state at the last checkpoint.
-    pub fn state(&self) -> Option<&[u8]> {
-        Some(&self.recovered.state[..]).filter(|state| !state.is_empty())
-    }
-
     pub fn delete(mut self) -> Result<(), Error> {
         self.recovered.log.delete()?;
         self.recovered.log.start_flush();
