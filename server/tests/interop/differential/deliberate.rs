@@ -76,3 +76,9 @@ pub fn publishes_an_odd_token(step: &Step) -> bool {
 pub fn sets_a_maximum(step: &Step) -> bool {
     step.text.to_uppercase().starts_with("UNSUB") && step.text.split_whitespace().count() == 3
 }
+
+/// nats-server makes one queue group of an exporter's and an importer's that share a name. With
+/// only the first client in the shared group, all its members are in one account.
+pub fn joins_rivals_from_another_client(step: &Step) -> bool {
+    step.client != 0 && step.text.contains("rivals")
+}

@@ -57,7 +57,11 @@ fn across_stream_imports() {
             { stream: { account: A, subject: "b.*" }, to: "$1.a" }
         ] }
     }"#;
-    compare(config, &["a", "b"], &[deliberate::sets_a_maximum]);
+    compare(
+        config,
+        &["a", "b"],
+        &[deliberate::sets_a_maximum, deliberate::joins_rivals_from_another_client],
+    );
 }
 
 fn conversation_count() -> u64 {
