@@ -66,3 +66,20 @@ pub(crate) fn is_signed_by(key: &str, text: &str, signature: &str) -> bool {
             .is_ok()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NEUTRAL: &str = "UAAQAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAABVBG";
+
+    #[test]
+    fn a_key_of_small_order_signs_nothing() {
+        // With the neutral point as the key, that point and a zero scalar verify for every text.
+        let mut signature = [0; 64];
+        signature[0] = 1;
+        let signature = BASE64URL_NOPAD.encode(&signature);
+        assert!(nkeys::from_public_key(NEUTRAL).is_ok());
+        assert!(!is_signed_by(NEUTRAL, "nonce", &signature));
+    }
+}
